@@ -1,0 +1,41 @@
+"""What the default method and EPICX have in common, and the settings that users give them."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from numpy.typing import NDArray
+
+from cdi_rtc.camera import Exposures
+from cdi_rtc.results import Maps
+
+
+@dataclass(frozen=True)
+class DetectorSettings:
+    false_planets_per_cycle: float = 0.01
+    self_calibration: bool = True
+    ghosts: tuple[tuple[float, float, float], ...] = ()  # x, y and radius in pixels; never labelled `planet`
+
+
+class Detector(Protocol):
+    """Takes the frames of a cycle as they arrive, then finds and labels its candidates.
+
+    Made as `Method(instrument, model, settings)`. With no model it still measures, which is how one is trained.
+    """
+
+    exposures: Exposures
+    feature_names: tuple[str, ...]
+
+    def begin(self) -> None:
+        """Start a cycle, forgetting any unfinished one."""
+
+    def add(self, probe: int, counts: NDArray, brightness: float = 1.0) -> None:
+        """Take a whole frame. States come in any order, and several frames of one state are averaged."""
+
+    def detect(self) -> NDArray:
+        """The cycle's `CANDIDATE` rows. This is the critical path."""
+
+    def features(self) -> NDArray:
+        """What the trees see of each row that `detect` returned: float32, (candidates, features)."""
+
+    def maps(self) -> Maps | None:
+        """The field and the incoherent light of the cycle just detected, if the instrument has `fields`."""
