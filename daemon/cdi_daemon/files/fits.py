@@ -1,0 +1,154 @@
+"""The one place that opens a user's FITS images, however an instrument wrote them.
+
+Astropy parses the headers. The pixels are read here, forwards and a few planes at a time, because Astropy's own
+readers hold a scaled image whole and inflate a gzipped one from its start for every slice.
+"""
+
+import itertools
+import math
+import os
+import re
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy.io import fits
+from astropy.utils.exceptions import AstropyWarning
+from numpy.typing import NDArray
+
+from cdi_daemon.files.tiles import TileReader
+from cdi_rtc.errors import InputError
+
+MAX_EXTENSIONS = 1000
+MAX_VALUES = 2**30  # held in memory at once; a streamed file may be of any length
+
+_STORED_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
+_DAMAGE = (OSError, EOFError, ValueError, TypeError, KeyError, zlib.error, fits.VerifyError, AstropyWarning)
+
+
+@contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", AstropyWarning)
+        # Astropy would drop the extension and carry on, and a lost DARK would pass unnoticed.
+        warnings.filterwarnings("error", "Error validating header")
+        try:
+            yield
+        except (InputError, FileNotFoundError, PermissionError, IsADirectoryError):
+            raise
+        except _DAMAGE as error:
+            raise InputError(f"{path} is not a FITS file, or is truncated or damaged") from error
+
+
+def is_fits_name(path: Path) -> bool:
+    return bool(re.search(r"\.(fits|fit|fts)(\.gz|\.fz)?$", Path(path).name, re.IGNORECASE))
+
+
+def without_spare_axes(shape: tuple[int, ...], dimensions: int) -> tuple[int, ...]:
+    """`shape` less its axes of length 1, from the left, until `dimensions` remain or none is left to drop."""
+    kept = list(shape)
+    while len(kept) > dimensions and 1 in kept:
+        kept.remove(1)
+    return tuple(kept)
+
+
+class Image:
+    """An image in an open file. Values come scaled, in native byte order, with BLANK as NaN."""
+
+    def __init__(self, path: Path, hdu: Any) -> None:
+        self.path, self.header, self.name = path, hdu.header, hdu.name
+        prefix = "Z" if self.header.get("ZIMAGE") else ""
+        axes = range(self.header[f"{prefix}NAXIS"], 0, -1)
+        self.shape: tuple[int, ...] = tuple(int(self.header[f"{prefix}NAXIS{axis}"]) for axis in axes)
+        self.size = math.prod(self.shape) if self.shape else 0
+        self._stored = np.dtype(_STORED_TYPES[self.header[f"{prefix}BITPIX"]])
+        self._file, self._start = hdu.fileinfo()["file"], hdu.fileinfo()["datLoc"]
+        self._tiles = TileReader(hdu, self.shape, MAX_VALUES) if prefix and self.size else None
+
+    def __str__(self) -> str:
+        return str(self.path) if self.name in ("PRIMARY", "") else f"{self.name} in {self.path}"
+
+    def read(self, dimensions: int | None = None) -> NDArray:
+        """The whole image. If `dimensions` is given, spare axes are dropped and any other shape is refused."""
+        shape = self.shape if dimensions is None else without_spare_axes(self.shape, dimensions)
+        if dimensions not in (None, len(shape)):
+            raise InputError(f"{self} has shape {self.shape}, where {dimensions} axes are needed")
+        return self.values(0, self.size).reshape(shape)
+
+    def values(self, start: int, stop: int) -> NDArray:
+        """A run of the flattened image. Runs asked for in rising order cost one pass over the file."""
+        if stop - start > MAX_VALUES:
+            raise InputError(f"{self} has shape {self.shape}; the limit is {MAX_VALUES:,} values")
+        with _naming_damage(self.path):
+            if self._tiles:
+                return self._scaled(self._tiles.values(start, stop))
+            self._file.seek(self._start + start * self._stored.itemsize)
+            stored = self._file.read((stop - start) * self._stored.itemsize)
+            return self._scaled(np.frombuffer(stored, self._stored, stop - start))
+
+    def _scaled(self, stored: NDArray) -> NDArray:
+        scale, zero = self.header.get("BSCALE", 1), self.header.get("BZERO", 0)
+        blank = self.header.get("BLANK") if self._stored.kind != "f" else None
+        if blank is None and (scale, zero) == (1, 0):
+            return stored.astype(self._stored.newbyteorder("="))
+        if blank is None and (self._stored.str, scale, zero) == (">i2", 1, 2**15):
+            return stored.astype(np.uint16) ^ np.uint16(2**15)
+        scaled = stored * np.float64(scale) + zero
+        return scaled if blank is None else np.where(stored == blank, np.nan, scaled)
+
+
+class FitsFile:
+    """The primary header and the images of an open file."""
+
+    def __init__(self, path: Path, hdus: fits.HDUList) -> None:
+        self.path, self.hdus = path, list(itertools.islice(hdus, MAX_EXTENSIONS + 2))
+        if len(self.hdus) > MAX_EXTENSIONS + 1:
+            raise InputError(f"{path} has more than {MAX_EXTENSIONS} extensions, which is the limit")
+        self.header = self.hdus[0].header
+        last = self.hdus[-1].fileinfo()
+        last["file"].seek(0, os.SEEK_END)
+        if last["file"].tell() < last["datLoc"] + self.hdus[-1].size:
+            raise InputError(f"{path} is truncated: it ends before its data do")
+        images = (Image(path, hdu) for hdu in self.hdus if hdu.is_image or hdu.header.get("ZIMAGE"))
+        self.images = [image for image in images if image.size]
+
+    def find(self, name: str) -> Image | None:
+        return next((image for image in self.images if image.name.upper() == name.upper()), None)
+
+    def image(self, name: str | None = None) -> Image:
+        """The image of that name. With no name: the extension SCI, or else the first image."""
+        found = self.find(name) if name else self.find("SCI") or next(iter(self.images), None)
+        if found is None:
+            raise InputError(f"{self.path} has no image extension {name}" if name else f"{self.path} holds no image")
+        return found
+
+    def number(self, keyword: str) -> float | None:
+        """A number in the primary header, or None if it is absent or has no value."""
+        try:
+            with _naming_damage(self.path):
+                value = self.header.get(keyword)
+            return None if value is None else float(value)
+        except ValueError:
+            raise InputError(f"{keyword} in {self.path} must be a number") from None
+
+
+@contextmanager
+def open_fits(path: Path) -> Iterator[FitsFile]:
+    """Open a FITS file, gzipped or not, and refuse it if it is truncated."""
+    path = Path(path)
+    with path.open("rb") as stream:  # given a name, Astropy would also fetch URLs
+        with _naming_damage(path):
+            hdus = fits.open(stream, memmap=False, disable_image_compression=True, do_not_scale_image_data=True)
+            file = FitsFile(path, hdus)
+        with hdus:
+            yield file
+
+
+def read_image(path: Path, dimensions: int | None = None, extension: str | None = None) -> NDArray:
+    """The whole of a file's image: see `FitsFile.image` and `Image.read`."""
+    with open_fits(path) as file:
+        return file.image(extension).read(dimensions)

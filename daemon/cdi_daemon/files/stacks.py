@@ -1,0 +1,99 @@
+"""A run of camera frames, whether it is a cube, a folder of files or an array with its frame's axes first."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_daemon.files.fits import FitsFile, Image, is_fits_name, open_fits
+from cdi_rtc.errors import InputError
+
+
+@dataclass(frozen=True)
+class Stack:
+    paths: list[Path]
+    axes: tuple[int, ...]  # those that count frames, less any of length 1
+    planes: Callable[[int, int], NDArray]  # the frames from a start to a stop, as (frames, y, x)
+    angles_deg: NDArray | None = None
+
+
+@contextmanager
+def open_stack(path: Path, frame_shape: tuple[int, int], frame_axes_first: bool = False) -> Iterator[Stack]:
+    """`frame_axes_first` also allows FALCO's (y, x, states, bands)."""
+    if path.is_dir():
+        yield _folder(path, frame_shape)
+        return
+    with open_fits(path) as file:
+        image = _frames_in(file, frame_shape)
+        if frame_axes_first and _long_axes(image.shape)[-2:] != frame_shape:
+            yield _turned(path, image.read(), frame_shape)
+            return
+        angles = file.find("ANGLES")
+        yield Stack(
+            [path],
+            _counting_axes(image.shape, frame_shape, str(image)),
+            lambda start, stop: _planes(image, start, stop, frame_shape),
+            None if angles is None else angles.read(),
+        )
+
+
+def _long_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(length for length in shape if length > 1)
+
+
+def _frames_in(file: FitsFile, frame_shape: tuple[int, int]) -> Image:
+    """The file's main image or, if that is a thumbnail or the like, the first whose frames fit."""
+    images = [file.image(), *file.images]
+    return next((image for image in images if _long_axes(image.shape)[-2:] == frame_shape), images[0])
+
+
+def _counting_axes(shape: tuple[int, ...], frame_shape: tuple[int, int], source: str) -> tuple[int, ...]:
+    if _long_axes(shape)[-2:] != frame_shape:
+        raise InputError(f"{source} has shape {shape}, but the instrument's frames are {frame_shape} (y, x)")
+    return _long_axes(shape)[:-2]
+
+
+def _planes(image: Image, start: int, stop: int, frame_shape: tuple[int, int]) -> NDArray:
+    pixels = math.prod(frame_shape)
+    return image.values(start * pixels, stop * pixels).reshape(-1, *frame_shape)
+
+
+def _turned(path: Path, cube: NDArray, frame_shape: tuple[int, int]) -> Stack:
+    cube = cube.squeeze()
+    if cube.shape[:2] != frame_shape:
+        raise InputError(f"{path} has shape {cube.shape}, but the instrument's frames are {frame_shape} (y, x)")
+    cube = cube.T.swapaxes(-1, -2)
+    frames = cube.reshape(-1, *frame_shape)
+    return Stack([path], cube.shape[:-2], lambda start, stop: frames[start:stop])
+
+
+def _natural_order(path: Path) -> list:
+    """frame2 before frame10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path.name.lower()))]
+
+
+def _folder(folder: Path, frame_shape: tuple[int, int]) -> Stack:
+    """Files that each hold one frame, or each the same number of them."""
+    paths = sorted(filter(is_fits_name, folder.glob("[!.]*")), key=_natural_order)
+    if not paths:
+        raise InputError(f"{folder} holds no FITS files")
+    with open_fits(paths[0]) as file:
+        axes = _counting_axes(_frames_in(file, frame_shape).shape, frame_shape, str(paths[0]))
+    each = math.prod(axes)
+
+    def part(index: int, start: int, stop: int) -> NDArray:
+        with open_fits(paths[index]) as file:
+            image = _frames_in(file, frame_shape)
+            if _counting_axes(image.shape, frame_shape, str(image)) != axes:
+                raise InputError(f"{image} has shape {image.shape}, unlike {paths[0].name} in the same folder")
+            return _planes(image, max(start - index * each, 0), min(stop - index * each, each), frame_shape)
+
+    def planes(start: int, stop: int) -> NDArray:
+        return np.concatenate([part(index, start, stop) for index in range(start // each, -(-stop // each))])
+
+    return Stack(paths, _long_axes((len(paths), *axes)), planes)

@@ -1,0 +1,120 @@
+"""Tables of results, streamed as CSV, ECSV or FITS according to the file's name, and read back."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy.io import fits
+from astropy.table import Table
+from numpy.typing import NDArray
+
+from cdi_daemon.files.fits import is_fits_name, open_fits
+from cdi_daemon.files.fits_stream import growing_hdu, new_fits
+from cdi_daemon.files.output import replacing
+from cdi_rtc.errors import InputError
+from cdi_rtc.results import CANDIDATE, Label
+
+VERSION = 1
+
+_LABEL_NAMES = np.array([label.name for label in sorted(Label)])
+_UNIT_OF_ENDING = {"_px": "pix", "_deg": "deg", "_s": "s", "_nm": "nm", "_us": "us"}
+DETECTION = np.dtype(
+    [("cycle", "i8"), *((n, _LABEL_NAMES.dtype if n == "label" else CANDIDATE[n]) for n in CANDIDATE.names or ())]
+)
+"""A `CANDIDATE` as files hold it: with its cycle, and its label's name."""
+
+AddRows = Callable[[NDArray], None]
+
+
+def detections(candidates: NDArray, cycle: int | NDArray = 0) -> NDArray:
+    """`CANDIDATE` rows as `DETECTION` rows."""
+    rows = np.empty(len(candidates), DETECTION)
+    rows["cycle"] = cycle
+    for name in CANDIDATE.names or ():
+        rows[name] = _LABEL_NAMES[candidates[name]] if name == "label" else candidates[name]
+    return rows
+
+
+def as_table(rows: NDArray, settings: Mapping[str, Any] | None = None) -> Table:
+    """Any structured array as an Astropy table, with the units that its column names carry."""
+    table = Table(rows, meta=dict(settings or {}))
+    for name in table.colnames:
+        table[name].unit = _UNIT_OF_ENDING.get(name[name.rfind("_") :])
+    return table
+
+
+def settings_header(settings: Mapping[str, Any]) -> fits.Header:
+    """Settings as one JSON card, since they nest and hold users' text."""
+    return fits.Header([("CDIVERS", VERSION), ("SETTINGS", json.dumps(dict(settings)))])
+
+
+def settings_in(header: fits.Header) -> dict[str, Any]:
+    return json.loads(header.get("SETTINGS", "{}"))
+
+
+@contextmanager
+def table_writer(path: Path, dtype: np.dtype, settings: Mapping[str, Any]) -> Iterator[AddRows]:
+    """Yield a function that appends rows. A name that is neither ECSV's nor FITS's gets plain CSV."""
+    empty = as_table(np.empty(0, dtype))
+    with (_fits_rows if is_fits_name(path) else _text_rows)(Path(path), empty, settings) as add:
+        yield add
+
+
+def write_table(path: Path, rows: NDArray, settings: Mapping[str, Any]) -> None:
+    with table_writer(path, rows.dtype, settings) as add:
+        add(rows)
+
+
+@contextmanager
+def _text_rows(path: Path, empty: Table, settings: Mapping[str, Any]) -> Iterator[AddRows]:
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        if path.suffix.lower() == ".ecsv":
+            empty.meta = {"format_version": VERSION, **json.loads(json.dumps(dict(settings)))}
+            empty.write(head := io.StringIO(), format="ascii.ecsv", delimiter=",")
+            file.write(head.getvalue())
+        else:
+            writer.writerow(empty.colnames)
+        yield lambda rows: writer.writerows(rows.tolist())
+
+
+@contextmanager
+def _fits_rows(path: Path, empty: Table, settings: Mapping[str, Any]) -> Iterator[AddRows]:
+    hdu = fits.table_to_hdu(empty)
+    hdu.header.extend(settings_header(settings))
+    stored = hdu.columns.dtype.newbyteorder(">")
+
+    def as_stored(rows: NDArray) -> NDArray:
+        converted = rows.astype(stored)
+        for name in (name for name in empty.colnames if rows.dtype[name].kind == "b"):
+            converted[name] = np.where(rows[name], ord("T"), ord("F"))
+        return converted
+
+    with new_fits(path) as file:
+        file.write(fits.PrimaryHDU().header.tostring().encode("ascii"))
+        with growing_hdu(file, hdu.header) as append:
+            yield lambda rows: append(as_stored(rows))
+
+
+def read_table(path: Path) -> Table:
+    """A table that `table_writer` wrote. Its `meta` holds the settings, unless it is plain CSV."""
+    path = Path(path)
+    try:
+        if not is_fits_name(path):
+            lines = path.read_text(encoding="utf-8-sig").splitlines()
+            return Table.read(lines, format="ascii.ecsv" if path.suffix.lower() == ".ecsv" else "ascii.csv")
+        with open_fits(path) as file:
+            hdu = next(hdu for hdu in file.hdus if isinstance(hdu, fits.BinTableHDU))
+            table = Table.read(hdu, mask_invalid=False)
+            table.meta = settings_in(hdu.header)
+            table.convert_bytestring_to_unicode()
+            return table
+    except InputError:
+        raise
+    except (ValueError, StopIteration) as error:
+        raise InputError(f"{path} does not hold a table of results") from error
