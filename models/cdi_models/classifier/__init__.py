@@ -1,0 +1,1 @@
+"""Making and judging the boosted trees of both methods: datasets, fitting, evaluation, explanation, shipped models."""

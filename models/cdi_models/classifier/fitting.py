@@ -1,0 +1,135 @@
+"""From rows of features to a model, for either method."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+
+import numpy as np
+import xgboost
+from numpy.typing import NDArray
+from scipy import optimize, special
+
+from cdi_models.classifier.conversion import from_booster
+from cdi_models.classifier.examples import Examples
+from cdi_rtc.errors import InputError
+from cdi_rtc.model import Decision, Method, Model
+
+_TABLE_ROWS = 60
+_TAIL_POINTS = 20
+
+
+@dataclass(frozen=True)
+class TreeOptions:
+    trees: int = 150
+    depth: int = 5
+    learning_rate: float = 0.15
+    bins: int = 128
+    feature_share: float = 1.0  # of the features, drawn anew for each tree
+    min_child_weight: float = 1.0
+    monotone: Mapping[str, int] = field(default_factory=dict)  # by name: +1 may only raise the probability, -1 lower
+    seed: int = 0
+
+
+class _Ticker(xgboost.callback.TrainingCallback):
+    def __init__(self, tick: Callable[[], object]) -> None:
+        super().__init__()
+        self._tick = tick
+
+    def after_iteration(self, *_: object, **__: object) -> bool:
+        self._tick()
+        return False
+
+
+def fit_booster(
+    training: Examples, names: Sequence[str], options: TreeOptions, tick: Callable[[], object] = lambda: None
+) -> xgboost.Booster:
+    if training.is_planet.all() or not training.is_planet.any():
+        raise InputError("the training scenes gave no planets or no speckles to learn from; use more scenes")
+    parameters = {
+        "objective": "binary:logistic",
+        "max_depth": options.depth,
+        "eta": options.learning_rate,
+        "max_bin": options.bins,
+        "colsample_bytree": options.feature_share,
+        "min_child_weight": options.min_child_weight,
+        "max_delta_step": 2.0,  # planets are so rare that the first Newton steps would overshoot
+        "seed": options.seed,
+    }
+    if options.monotone:
+        signs = dict.fromkeys(names, 0) | dict(options.monotone)
+        if len(signs) != len(names):
+            raise ValueError(f"no such features: {sorted(set(signs) - set(names))}")
+        parameters["monotone_constraints"] = tuple(signs.values())
+    rows = np.nan_to_num(training.rows, nan=np.nan) if np.isinf(training.rows).any() else training.rows
+    matrix = xgboost.QuantileDMatrix(rows, training.is_planet, max_bin=options.bins)
+    matrix.set_weight(training.weight)  # set afterwards, so that the bins stay fine where the planets are
+    return xgboost.train(parameters, matrix, options.trees, callbacks=[_Ticker(tick)])
+
+
+def fit_trees(
+    training: Examples,
+    method: Method,
+    names: Sequence[str],
+    options: TreeOptions,
+    tick: Callable[[], object] = lambda: None,
+) -> Model:
+    """A model that is not calibrated yet. `tick` is called after each tree."""
+    forest = from_booster(fit_booster(training, names, options, tick))
+    low, high = (np.nan_to_num(extreme.reduce(training.rows)).astype(float) for extreme in (np.fmin, np.fmax))
+    record = {"scenes": training.scenes, "planets": training.planets, "trees": asdict(options)}
+    return Model(method, forest, tuple(names), low, high, training=record)
+
+
+def _platt(margins: NDArray, is_planet: NDArray, weight: NDArray) -> tuple[float, float]:
+    """Slope and intercept by logistic regression, held near (1, 0) so that separable classes leave them finite."""
+
+    def cost(line: NDArray) -> tuple[float, NDArray]:
+        log_odds, drift = line[0] * margins + line[1], (line - (1, 0)) * (4, 0.25)
+        error = weight * (special.expit(log_odds) - is_planet)
+        loss = weight @ (np.logaddexp(0, log_odds) - is_planet * log_odds) + drift @ (line - (1, 0)) / 2
+        return loss, np.array([error @ margins, error.sum()]) + drift
+
+    slope, intercept = optimize.minimize(cost, (1.0, 0.0), jac=True, bounds=[(0.01, 100), (None, None)]).x
+    return float(slope), float(intercept)
+
+
+def f_half(found: NDArray | float, false: NDArray | float, planets: int) -> NDArray:
+    """F0.5, which weighs precision above recall, from counts of true and false detections."""
+    return np.divide(1.25 * found, np.maximum(found + false + 0.25 * planets, 1e-9))
+
+
+def best_cut(scores: NDArray, is_planet: NDArray, weight: NDArray, planets: int) -> float:
+    """The threshold with the highest F0.5, midway between the scores on either side of it."""
+    levels, level = np.unique(-scores, return_inverse=True)
+    found, false = (np.cumsum(np.bincount(level, weight * kind)) for kind in (is_planet, ~is_planet))
+    last = int(np.argmax(f_half(found, false, planets)))
+    return float(-(levels[last] + (levels[last + 1] if last + 1 < len(levels) else levels[last] + 1)) / 2)
+
+
+def decide(margins: NDArray, is_planet: NDArray, weight: NDArray, scenes: int, planets: int) -> Decision:
+    """Calibration and thresholds from the margins of the validation scenes' candidates."""
+    if is_planet.all() or not is_planet.any():
+        raise InputError("the validation scenes gave no planets or no speckles to set a threshold by; use more scenes")
+    slope, intercept = _platt(margins.astype(float), is_planet, weight)
+    log_odds = slope * margins.astype(float) + intercept
+    order = np.argsort(-log_odds[~is_planet], kind="stable")
+    false, rate = log_odds[~is_planet][order], np.cumsum(weight[~is_planet][order], dtype=float) / scenes
+    kept = np.unique(np.geomspace(1, len(false), _TABLE_ROWS).round().astype(int)) - 1
+    tail = false[:_TAIL_POINTS]
+    tail_scale = max(float((tail - tail[-1]).mean()), 1.0)  # a calibrated model's own tail has a scale of 1
+    best = best_cut(log_odds, is_planet, weight, planets)
+    return Decision(slope, intercept, tuple(false[kept].tolist()), tuple(rate[kept].tolist()), tail_scale, best)
+
+
+def fit_model(
+    training: Examples,
+    validation: Examples,
+    method: Method,
+    names: Sequence[str],
+    options: TreeOptions,
+    tick: Callable[[], object] = lambda: None,
+) -> Model:
+    """Trees from `training`; probabilities and thresholds from `validation`, which shares no speckle field with it."""
+    model = fit_trees(training, method, names, options, tick)
+    margins = model.forest.margins(validation.rows)
+    decision = decide(margins, validation.is_planet, validation.weight, validation.scenes, validation.planets)
+    return replace(model, decision=decision, training=model.training | {"validation_scenes": validation.scenes})
