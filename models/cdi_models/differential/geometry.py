@@ -1,0 +1,81 @@
+"""Turning, shifting and rescaling images. Positions and offsets are complex numbers, x + iy."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cdi_rtc.jit import inlined, kernel
+
+_TAPS = 8
+
+
+def offsets_from(centre: complex, shape: tuple[int, int]) -> NDArray:
+    """Each pixel's offset from `centre`."""
+    return np.arange(shape[1]) + 1j * np.arange(shape[0])[:, None] - centre
+
+
+def interpolation_matrix(positions_px: ArrayLike, size: int) -> NDArray:
+    """Weights, (*positions.shape, size), that read `size` samples at fractional positions. Beyond them lie zeros.
+
+    Eight-point Lagrange interpolation: close to exact for a sampled PSF, yet local, so that edges do not ring.
+    """
+    positions = np.asarray(positions_px, float)
+    taps = np.arange(_TAPS)
+    first = np.floor(positions.ravel()).astype(int) - (_TAPS // 2 - 1)
+    others = np.array([np.delete(taps, tap) for tap in taps])
+    weights = ((positions.ravel() - first)[:, None, None] - others).prod(axis=2) / (taps[:, None] - others).prod(axis=1)
+    matrix = np.zeros((positions.size, size + 2))
+    np.put_along_axis(matrix, np.clip(first[:, None] + taps + 1, 0, size + 1), weights, axis=1)
+    return matrix[:, 1:-1].reshape(*positions.shape, size)
+
+
+@inlined
+def _cubic_weights(t: float) -> tuple[float, float, float, float]:
+    """Keys' cubic convolution, for the four pixels around a point at fraction `t` between the middle two."""
+    s = 1 - t
+    return -0.5 * t * s * s, s + t * s * (1 - 1.5 * t), t + t * s * (1 - 1.5 * s), -0.5 * s * t * t
+
+
+@kernel
+def _sample(frames: NDArray, centres: NDArray, turns: NDArray, offsets: NDArray, out: NDArray) -> None:
+    height, width = frames.shape[1:]
+    for frame in range(len(frames)):
+        for point in range(len(offsets)):
+            at = centres[frame] + turns[frame] * offsets[point]
+            if not (1 <= at.real < width - 2 and 1 <= at.imag < height - 2):
+                out[frame, point] = np.nan
+                continue
+            column, row = int(at.real), int(at.imag)
+            w0, w1, w2, w3 = _cubic_weights(at.real - column)
+            along_y = _cubic_weights(at.imag - row)
+            x, total = np.uint32(column - 1), 0.0  # unsigned, so that no index is tested for wrapping
+            for step in range(4):
+                line = frames[frame, np.uint32(row - 1 + step)]
+                total += along_y[step] * (w0 * line[x] + w1 * line[x + 1] + w2 * line[x + 2] + w3 * line[x + 3])
+            out[frame, point] = total
+
+
+def sample_turned(frames: NDArray, centres: ArrayLike, turns: NDArray, offsets: NDArray) -> NDArray:
+    """Frame i at `centres[i] + turns[i] * offsets`, as (frames, *offsets.shape). NaN near a NaN or the edge."""
+    out = np.empty((len(frames), offsets.size), np.float32)
+    _sample(
+        np.require(frames, np.float32, "CW"),
+        np.full(len(frames), centres, complex),
+        np.array(turns, complex),
+        np.array(offsets, complex).ravel(),
+        out,
+    )
+    return out.reshape(len(frames), *offsets.shape)
+
+
+def derotate(frames: NDArray, angles_deg: NDArray, star: complex) -> NDArray:
+    """(frames, y, x) with each frame turned counter-clockwise about `star` by its angle."""
+    return sample_turned(frames, star, np.exp(-1j * np.radians(angles_deg)), offsets_from(star, frames.shape[1:]))
+
+
+def mean_where_seen(samples: NDArray) -> NDArray:
+    """The mean along the first axis, skipping NaN; NaN where under half of the samples are there."""
+    seen = np.isfinite(samples)
+    if seen.all():
+        return samples.mean(axis=0, dtype=float)
+    count = seen.sum(axis=0)
+    return np.where(2 * count >= len(samples), samples.sum(0, float, where=seen) / np.maximum(count, 1), np.nan)
