@@ -1,0 +1,212 @@
+"""What a simulated bench is made of. A TOML file has the same tables and keys.
+
+Lengths in the pupil are fractions of its diameter. Mirror commands and aberrations are optical path, in nm.
+"""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from cdi_rtc.errors import InputError
+from cdi_rtc.instrument import MAX_PAIRS, MAX_SIDE_PX
+
+# Every number has both bounds, which also refuses NaN and infinity.
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Size = Annotated[float, Meta(ge=0, le=1e15)]
+Positive = Annotated[float, Meta(gt=0, le=1e15)]
+Signed = Annotated[float, Meta(ge=-1e6, le=1e6)]
+Count = Annotated[int, Meta(ge=0, le=100_000)]
+Side = Annotated[int, Meta(ge=16, le=MAX_SIDE_PX)]
+Point = tuple[Signed, Signed]  # x, y
+
+
+class _Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Telescope(_Table, frozen=True):
+    pupil: Literal["circular", "roman"] = "circular"  # Roman's has its own obscuration and struts
+    obscuration: Annotated[float, Meta(ge=0, le=0.6)] = 0.0
+    spiders: Annotated[int, Meta(ge=0, le=8)] = 0
+    spider_width: Annotated[float, Meta(ge=0, le=0.1)] = 0.01
+    spider_angle_deg: Signed = 0.0
+    grid_px: Annotated[int, Meta(ge=32, le=1024)] | None = None  # absent: enough for the mirror and the frame
+
+
+class Coronagraph(_Table, frozen=True):
+    kind: Literal["perfect", "fqpm", "vortex", "lyot"] = "perfect"
+    charge: Literal[2, 4, 6, 8] = 2
+    spot_radius_lod: Annotated[float, Meta(ge=0.5, le=10)] = 2.8
+    spot_transmission: Fraction = 0.0  # of the amplitude
+    spot_phase_deg: Signed = 0.0
+    lyot_outer: Annotated[float, Meta(ge=0.3, le=1)] = 1.0
+    lyot_inner: Annotated[float, Meta(ge=0, le=0.8)] = 0.0
+    lyot_spider_width: Annotated[float, Meta(ge=0, le=0.15)] = 0.0
+
+    def __post_init__(self) -> None:
+        if self.lyot_inner > self.lyot_outer - 0.1:
+            raise InputError("lyot_inner must be at least 0.1 less than lyot_outer")
+
+
+class Mirror(_Table, frozen=True):
+    actuators: Annotated[int, Meta(ge=8, le=128)] = 32  # across the pupil
+    coupling: Annotated[float, Meta(ge=0.01, le=0.6)] = 0.15  # an actuator's influence at its neighbour
+    stroke_nm: Positive = 2000.0
+
+
+class DarkHole(_Table, frozen=True):
+    """An annulus dug with the probing mirror and a second one, out of the pupil, before any aberration is added."""
+
+    inner_lod: Annotated[float, Meta(ge=1, le=15)] = 3.0
+    outer_lod: Annotated[float, Meta(ge=2, le=16)] = 9.0
+    contrast: Annotated[float, Meta(ge=1e-11, le=1)] = 1e-9
+    fresnel_number: Annotated[float, Meta(ge=100, le=1e5)] = 3730.0  # D^2 / (wavelength x the mirrors' distance)
+
+    def __post_init__(self) -> None:
+        if self.inner_lod >= self.outer_lod:
+            raise InputError("inner_lod must be less than outer_lod")
+
+
+class Probes(_Table, frozen=True):
+    """Places are in actuators from the one at index `actuators // 2`."""
+
+    kind: Literal["actuator", "gaussian", "sinc"] = "actuator"
+    pairs: Annotated[int, Meta(ge=2, le=MAX_PAIRS)] = 3
+    amplitude_nm: Annotated[float, Meta(gt=0, le=1e5)] = 36.0  # the peak of the optical path
+    centre: Point = (2.0, -2.0)
+    spacing: Annotated[float, Meta(gt=0, le=64)] = 1.0
+    positions: tuple[Point, ...] | None = None  # one a pair, in place of the cluster at `centre`
+    width: Annotated[float, Meta(ge=0.2, le=20)] = 1.0  # a Gaussian's sigma, in actuators
+
+    def __post_init__(self) -> None:
+        if self.positions is not None and len(self.positions) != self.pairs:
+            raise InputError(f"positions holds {len(self.positions)} places, but pairs is {self.pairs}")
+
+
+class Aberrations(_Table, frozen=True):
+    """Random screens before the coronagraph. Power falls as frequency^-index beyond the knee."""
+
+    phase_nm: Annotated[float, Meta(ge=0, le=1e4)] = 15.0  # rms
+    phase_index: Annotated[float, Meta(ge=0, le=6)] = 3.0
+    amplitude: Annotated[float, Meta(ge=0, le=0.3)] = 0.05  # rms
+    amplitude_index: Annotated[float, Meta(ge=0, le=6)] = 2.5
+    knee_lod: Annotated[float, Meta(ge=0.1, le=100)] = 4.0
+    drift: Fraction = 0.0  # the share of the rms that drifts; 1 renews the speckles altogether
+    drift_time_s: Positive = 10.0
+
+
+class Frame(_Table, frozen=True):
+    width_px: Side = 160
+    height_px: Side = 160
+    sampling_px: Annotated[float, Meta(ge=1.5, le=40)] = 5.0
+    star_px: Point | None = None  # absent: the middle of the frame
+
+    @property
+    def star(self) -> tuple[float, float]:
+        return self.star_px or ((self.width_px - 1) / 2, (self.height_px - 1) / 2)
+
+
+class Region(_Table, frozen=True):
+    shape: Literal["square", "annulus"] = "square"
+    inner_lod: Size = 1.22
+    outer_lod: Positive = 10.0
+    axis_gap_lod: Size = 0.0  # left out on each side of both axes
+    half: bool = False  # only where x is greater than the star's
+
+
+class Sensor(_Table, frozen=True):
+    peak_counts: Positive | None = None  # absent: frames are normalised and free of noise
+    electrons_per_count: Positive = 1.0
+    read_noise_e: Size = 0.0
+    bias_counts: Size = 0.0
+    dark_current_e: Size = 0.0  # in one exposure
+    saturation_counts: Positive | None = None
+    flat_rms: Annotated[float, Meta(ge=0, le=0.2)] = 0.0
+    bad_pixels: Count = 0  # hot, and listed in the instrument
+
+
+class Errors(_Table, frozen=True):
+    """How the bench differs from its instrument file."""
+
+    mirror_gain: Signed = 1.0
+    probe_gains: tuple[Signed, ...] = ()  # one a pair, on top of `mirror_gain`
+    mirror_shift: Point = (0.0, 0.0)  # in actuators
+    mirror_rotation_deg: Signed = 0.0
+    mirror_flip: bool = False  # along x, before the rotation
+    influence_width: Annotated[float, Meta(ge=0.3, le=3)] = 1.0
+    downstream_nm: Annotated[float, Meta(ge=0, le=1e3)] = 0.0  # rms, after the focal-plane mask
+    star_offset_px: Point = (0.0, 0.0)
+    camera_flip: bool = False  # along x, before the turns
+    camera_turns: Annotated[int, Meta(ge=0, le=3)] = 0  # as in numpy.rot90
+    hot_pixels: Count = 0  # in the region, and not listed
+
+
+class Planet(_Table, frozen=True):
+    x_lod: Signed
+    y_lod: Signed
+    contrast: Size
+
+
+class Ring(_Table, frozen=True):
+    radius_lod: Size
+    contrast: Size  # of its brightest pixel
+    width_lod: Annotated[float, Meta(ge=0.2, le=1e3)] = 1.0  # at half maximum, before the PSF blurs it
+    inclination_deg: Annotated[float, Meta(ge=0, le=85)] = 0.0
+    angle_deg: Signed = 0.0  # of the long axis, from x towards y
+
+
+class Sky(_Table, frozen=True):
+    """Places hold at a field rotation of 0."""
+
+    planets: Annotated[tuple[Planet, ...], Meta(max_length=1000)] = ()
+    rings: Annotated[tuple[Ring, ...], Meta(max_length=100)] = ()
+    rotation_deg_per_s: Signed = 0.0
+    contrast_range: tuple[Positive, Positive] = (5e-5, 1e-3)  # of the planets drawn for random scenes
+
+
+class Timing(_Table, frozen=True):
+    exposure_s: Annotated[float, Meta(ge=1e-4, le=1e4)] = 0.01
+    lag_s: Annotated[float, Meta(ge=0, le=100)] = 0.0  # from a command until the mirror starts to move
+    settling_s: Annotated[float, Meta(ge=0, le=100)] = 0.0  # from then until it has arrived
+
+
+class Description(_Table, frozen=True):
+    name: Annotated[str, Meta(max_length=200)] = "simulated"
+    seed: Annotated[int, Meta(ge=0)] = 0
+    wavelength_nm: Annotated[float, Meta(ge=100, le=30_000)] = 575.0
+    bandwidth: Annotated[float, Meta(ge=0, le=0.5)] = 0.0  # a fraction of the wavelength
+    band_samples: Annotated[int, Meta(ge=1, le=21)] = 3
+    telescope: Telescope = Telescope()
+    coronagraph: Coronagraph = Coronagraph()
+    mirror: Mirror = Mirror()
+    dark_hole: DarkHole | None = None
+    probes: Probes = Probes()
+    aberrations: Aberrations = Aberrations()
+    frame: Frame = Frame()
+    region: Region = Region()
+    camera: Sensor = Sensor()
+    errors: Errors = Errors()
+    sky: Sky = Sky()
+    timing: Timing = Timing()
+
+    def __post_init__(self) -> None:
+        if len(self.errors.probe_gains) not in (0, self.probes.pairs):
+            raise InputError(f"errors.probe_gains needs one gain for each of the {self.probes.pairs} pairs")
+        if self.errors.camera_turns % 2 and self.frame.width_px != self.frame.height_px:
+            raise InputError("errors.camera_turns of 1 or 3 needs a square frame")
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {key: _merged(old.get(key), value) for key, value in new.items()}
+    return new
+
+
+def vary(description: Description, /, **changes: Any) -> Description:
+    """A checked copy. A dict changes some keys of a table: `vary(description, probes={"pairs": 2})`."""
+    plain = msgspec.to_builtins([description, changes], enc_hook=lambda number: number.tolist())
+    try:
+        return msgspec.convert(_merged(*plain), Description)
+    except msgspec.ValidationError as error:
+        raise InputError(f"bench description: {error}") from None
