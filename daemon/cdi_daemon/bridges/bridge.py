@@ -1,0 +1,249 @@
+"""Serves the camera, mirror and command sockets from two callbacks: grab a frame, apply a shape."""
+
+import contextlib
+import copy
+import logging
+import math
+import signal
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import zmq
+from numpy.typing import NDArray
+
+from cdi_daemon import protocol, sockets
+from cdi_daemon.bridges.controller import MAX_HOLD_S, Controller, Verdict
+from cdi_daemon.bridges.stamps import Exposure, StartTimes, now_ns
+from cdi_rtc.errors import InputError
+
+__all__ = ["Bridge", "Exposure"]
+
+_HEARTBEAT_S = 0.04
+_GRAB_GRACE_S = 1.0  # how long a stopping bridge waits for `grab` to return
+_FRAMES_QUEUED = 64
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_log = logging.getLogger(__name__)
+
+
+class Bridge:
+    """A camera and a mirror, as the daemon wants to see them.
+
+    `grab()` waits for a frame that it has not returned before and returns the newest: an array, an `Exposure`, or None
+    if none came. It runs in a thread of its own, so it may block.
+
+    `apply(shape)` puts a float32 array of `actuators` on the probe channel, on top of the controller's own shape. It
+    returns once the mirror has it, and returns True if the mirror could not take it in full.
+
+    `base()` returns anything that changes when the controller's own shape does. It never runs at once with `apply`.
+
+    No shape with a value beyond `max_stroke`, in the mirror's unit, is applied. For `lag_frames`, see `StartTimes`.
+    """
+
+    def __init__(
+        self,
+        grab: Callable[[], NDArray | Exposure | None],
+        apply: Callable[[NDArray], bool | None],
+        *,
+        actuators: tuple[int, int],
+        max_stroke: float,
+        base: Callable[[], object] | None = None,
+        lag_frames: int = 1,
+    ) -> None:
+        self._grab, self._apply, self._base = grab, apply, base
+        self._controller = Controller(actuators, max_stroke)
+        self._starts = StartTimes(lag_frames)
+        self._lock = threading.RLock()  # guards the mirror, the controller and both publishing sockets
+        self._last_base: object = None
+        self._announced_ns = 0
+        self._last_complaint = ""
+        self._stop = threading.Event()
+        self._failure: BaseException | None = None
+        self._serving = False
+
+    def serve(
+        self,
+        camera: str,
+        mirror: str,
+        command: str | None = None,
+        keys: Path | None = None,
+        stop: threading.Event | None = None,
+    ) -> None:
+        """Serve these endpoints until SIGTERM, SIGINT, SIGHUP or `stop`. Without `command`, no daemon can probe."""
+        stop = stop or threading.Event()
+        with _stopping_on_signals(stop), self.running(camera, mirror, command, keys):
+            while not (stop.is_set() or self._stop.wait(0.1)):
+                pass
+
+    @contextlib.contextmanager
+    def running(self, camera: str, mirror: str, command: str | None = None, keys: Path | None = None) -> Iterator[None]:
+        """Serve in the background. Leaving clears the probe, and raises whatever a callback raised."""
+        self._stop, self._failure = threading.Event(), None
+        with contextlib.ExitStack() as stack:
+            # Bind first: a second bridge is turned away before it can clear the probe of the first.
+            self._camera = stack.enter_context(sockets.bind(zmq.PUB, camera, sndhwm=_FRAMES_QUEUED))
+            self._mirror = stack.enter_context(sockets.bind(zmq.PUB, mirror, linger=100))
+            commands = stack.enter_context(self._bind_commands(command, keys)) if command else None
+            self._last_base = copy.deepcopy(self._base()) if self._base else None
+            self._clear()
+            self._serving = True
+            stack.callback(self._shut_down, self._start(self._control, commands), self._start(self._relay_frames))
+            yield
+        if self._failure:
+            raise self._failure
+
+    def set_probe(self, probe: int, shape: NDArray, hold_s: float = MAX_HOLD_S) -> None:
+        """Apply a probe from your own code, for a daemon that only listens. The same limits hold."""
+        command = protocol.SetProbe(owner="bridge", command_id=0, probe=probe, hold_s=hold_s)
+        with self._lock:
+            if not self._serving:
+                raise InputError("the bridge is not running")
+            verdict = self._obey(command.with_array(np.asarray(shape)))
+            if verdict in (Verdict.REFUSE, Verdict.IGNORE):
+                raise InputError(self._controller.refused if verdict is Verdict.REFUSE else "a daemon holds the mirror")
+
+    def _bind_commands(self, endpoint: str, keys: Path | None) -> zmq.Socket:
+        largest_bytes = 16 * self._controller.flat.size + 2**20
+        return sockets.bind(zmq.ROUTER, endpoint, guarded=True, keys=keys, maxmsgsize=largest_bytes, rcvhwm=16)
+
+    def _start(self, loop: Callable[..., None], *arguments: object) -> threading.Thread:
+        def run(stop: threading.Event) -> None:
+            try:
+                loop(stop, *arguments)
+            except BaseException as error:
+                self._failure = self._failure or error
+            finally:
+                stop.set()
+
+        thread = threading.Thread(target=run, args=(self._stop,), name=loop.__name__, daemon=True)
+        thread.start()
+        return thread
+
+    def _shut_down(self, control: threading.Thread, frames: threading.Thread) -> None:
+        self._stop.set()
+        control.join()
+        frames.join(_GRAB_GRACE_S)
+
+    def _control(self, stop: threading.Event, commands: zmq.Socket | None) -> None:
+        """Obey commands and keep the watchdog. However this ends, it ends by clearing the probe."""
+        try:
+            while not stop.is_set():
+                wait_s = self._keep_watch()
+                if commands is None:
+                    stop.wait(wait_s)
+                elif commands.poll(math.ceil(1e3 * wait_s)):
+                    self._take(sockets.receive_parts(commands)[1:])
+        finally:
+            with self._lock:
+                self._serving = False
+                self._clear()
+
+    def _keep_watch(self) -> float:
+        """Do what is due, and return the time until more may be."""
+        with self._lock:
+            if self._controller.expired(now_ns()):
+                self._clear(if_probed=True)
+            if now_ns() - self._announced_ns >= 1e9 * _HEARTBEAT_S:
+                self._follow_base()
+                self._announce()
+            heartbeat_left_s = _HEARTBEAT_S - (now_ns() - self._announced_ns) / 1e9
+            return max(0, min(heartbeat_left_s, self._controller.hold_left_s(now_ns())))
+
+    def _take(self, parts: list) -> None:
+        try:
+            command = protocol.decode(parts)
+        except protocol.MalformedMessage as error:
+            self._complain(str(error))
+            return
+        if isinstance(command, protocol.SetProbe):
+            with self._lock:
+                self._obey(command)
+
+    def _obey(self, command: protocol.SetProbe) -> Verdict:
+        controller = self._controller
+        if controller.expired(now_ns()):
+            self._clear(if_probed=True)
+        verdict = controller.admit(command.owner, command.probe, command.array, command.hold_s)
+        if verdict is Verdict.MOVE:
+            self._move(command.probe, np.array(command.array, np.float32))
+        if verdict in (Verdict.MOVE, Verdict.RENEW):
+            controller.hold(command.owner, command.command_id, command.hold_s, now_ns())
+        else:
+            self._complain(controller.refused if verdict is Verdict.REFUSE else "another daemon holds the mirror")
+        self._announce()
+        return verdict
+
+    def _move(self, probe: int, shape: NDArray, *, new_base: bool = False) -> None:
+        clipped = bool(self._apply(shape.copy()))
+        self._controller.moved(probe, shape, clipped, now_ns(), new_base=new_base)
+
+    def _clear(self, *, if_probed: bool = False) -> None:
+        if self._controller.probe or not if_probed:
+            self._move(0, self._controller.flat)
+        self._controller.release()
+        self._announce()
+
+    def _follow_base(self) -> None:
+        if self._base is None or _same(base := self._base(), self._last_base):
+            return
+        self._last_base, controller = copy.deepcopy(base), self._controller  # `base` may be edited in place
+        if controller.probe:  # the new shape may have replaced the probe, or left it no room
+            self._move(controller.probe, controller.shape, new_base=True)
+        else:
+            controller.moved(0, controller.flat, False, now_ns(), new_base=True)
+        self._announce()
+
+    def _announce(self) -> None:
+        names = (name for name in protocol.Mirror.__struct_fields__ if name != "v")
+        sockets.send(self._mirror, protocol.Mirror(**{name: getattr(self._controller, name) for name in names}))
+        self._announced_ns = now_ns()
+
+    def _complain(self, cause: str) -> None:
+        if cause != self._last_complaint:
+            _log.warning("a command was not obeyed: %s", cause)
+        self._last_complaint = cause
+
+    def _relay_frames(self, stop: threading.Event) -> None:
+        stream, frame_id = uuid.uuid4().hex, 0
+        while not stop.is_set():
+            grabbed = self._grab()
+            if grabbed is None:
+                continue
+            exposure = grabbed if isinstance(grabbed, Exposure) else Exposure(np.asarray(grabbed))
+            start_ns = self._starts.of(exposure, now_ns())
+            if start_ns is not None:
+                frame_id += 1
+                with self._lock:
+                    if self._serving and not stop.is_set():
+                        self._publish(exposure, stream, frame_id, start_ns)
+
+    def _publish(self, exposure: Exposure, stream: str, frame_id: int, start_ns: int) -> None:
+        # A move is stamped when it ends, and a frame only once no move is under way, so every frame that a move
+        # touched, ours or the controller's, spans that move's stamp.
+        self._follow_base()
+        frame = protocol.Frame(
+            stream=stream,
+            frame_id=frame_id,
+            start_ns=start_ns,
+            end_ns=max(now_ns(), self._controller.time_ns + 1),
+            exposure_s=exposure.exposure_s,
+            flux=exposure.flux,
+            angle_deg=exposure.angle_deg,
+            mirror_seq=self._controller.seq,
+        )
+        sockets.send(self._camera, frame.with_array(exposure.counts))
+
+
+def _same(one: object, other: object) -> bool:
+    return np.array_equal(one, other, equal_nan=True) if isinstance(one, np.ndarray) else one == other
+
+
+@contextlib.contextmanager
+def _stopping_on_signals(stop: threading.Event) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in _STOP_SIGNALS:
+                stack.callback(signal.signal, number, signal.signal(number, lambda *_: stop.set()))
+        yield
