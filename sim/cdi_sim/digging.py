@@ -84,5 +84,4 @@ def dig(description: Description) -> NDArray:
             trial = commands - step.reshape(commands.shape)
             trials.append((*hole.field(trial), trial, damping * factor))
         field, contrast, commands, damping = min(trials, key=lambda trial: trial[1])
-        print(_, contrast, damping, np.ptp(commands), flush=True)
     raise InputError(f"the dark hole reached {contrast:.1e}, not the {wanted.contrast:.1e} asked of dark_hole.contrast")
