@@ -1,0 +1,120 @@
+"""The sequencer that drives the mirror."""
+
+from cdi_rtc.sequencer.base import Arrival, Sequencer
+from cdi_rtc.sequencer.events import Command, Drop, MirrorState, SequenceSettings
+
+_FIRST_RESEND_S = 0.02
+_RENEWALS_PER_HOLD = 4
+
+
+class ActiveSequencer(Sequencer):
+    """Commands each visit in turn. Without a camera it holds probe 0; when paused it lets go of the mirror."""
+
+    def __init__(self, pairs: int, settings: SequenceSettings, owner: str, max_waiting: int = 64) -> None:
+        super().__init__(pairs, settings, max_waiting)
+        self.owner = owner
+        self._visit = self._frames_taken = 0
+        self._probe = 0  # what the mirror should hold
+        self._first_command_id = 1  # of those that ask for it
+        self._asked_s = self._sent_s = 0.0
+        self._obeyed_s: float | None = None
+        self._resend_after_s = _FIRST_RESEND_S
+        self._on_detour = False
+
+    @property
+    def state(self) -> str:
+        newest, usual = self.history.newest, super().state
+        if usual != "running" or newest is None:
+            return usual
+        if newest.owner not in ("", self.owner):
+            return "another program holds the mirror"
+        if not self._obeyed() and self._now_s - self._asked_s > self.settings.timeout_s:
+            return "the mirror does not obey"
+        return usual
+
+    @property
+    def holds_mirror(self) -> bool:
+        """Whether, for all that is known, a probe of ours may be on the mirror."""
+        newest = self.history.newest
+        return self._command_id > 0 and (newest is None or (newest.owner == self.owner and not self._obeyed()))
+
+    def _obeyed(self) -> bool:
+        newest = self.history.newest
+        if newest is None or newest.owner != self.owner:
+            return False
+        return newest.probe == self._probe and newest.command_id >= self._first_command_id
+
+    def _offer(self, arrival: Arrival, state: MirrorState, proven: bool) -> bool:
+        if state.probe != self._probe or self._on_detour or not self._obeyed():
+            return False
+        if cause := self._spoils_cycle(arrival.frame, state):
+            if self._taken:
+                self._drop(cause)
+            elif state.probe:  # the first visit clips: do not leave it on the mirror
+                self._actions.append(Drop(cause))
+                self._detour_to(0)
+            return True
+        self._frames_taken += 1
+        last = False
+        if self._frames_taken == self.settings.frames_per_state:
+            self._visit, self._frames_taken = (self._visit + 1) % len(self.visits), 0
+            last = self._visit == 0
+            self._ask_for(self.visits[self._visit])  # before the frame's work, so that the mirror moves meanwhile
+        self._take(arrival, state, proven=proven, last=last)
+        return True
+
+    def _was_sent_after(self, arrival: Arrival, state: MirrorState) -> bool:
+        return state.owner == self.owner and state.command_id > arrival.command_id
+
+    def _start_over(self) -> None:
+        self._visit = self._frames_taken = 0
+        self._on_detour = False
+        self._ask_for(self.visits[0] if self.camera_alive and not self.paused else 0)
+
+    def _ask_for(self, probe: int) -> None:
+        was_probing, self._probe = self._probe != 0, probe
+        self._first_command_id, self._resend_after_s = self._command_id + 1, _FIRST_RESEND_S
+        self._asked_s, self._obeyed_s = self._now_s, None
+        if self._may_command() or (was_probing and probe == 0 and self._command_id > 0):
+            self._send()
+
+    def _may_command(self) -> bool:
+        newest = self.history.newest
+        if self.paused:
+            return self.holds_mirror
+        return newest is not None and newest.owner in ("", self.owner)
+
+    def _send(self) -> None:
+        self._command_id, self._sent_s = self._command_id + 1, self._now_s
+        self._actions.append(Command(self._probe, self._command_id, 0.0 if self.paused else self.settings.hold_s))
+
+    def _after_event(self) -> None:
+        newest, renew_after_s = self.history.newest, self.settings.hold_s / _RENEWALS_PER_HOLD
+        if self._taken and newest and newest.owner not in ("", self.owner):
+            self._abandon("mirror_taken")
+        if self._obeyed():
+            self._check_stamps()
+        else:
+            self._obeyed_s = None
+        wait_s = renew_after_s if self._obeyed_s is not None else min(self._resend_after_s, renew_after_s)
+        if self._now_s - self._sent_s >= wait_s and self._may_command():
+            self._resend_after_s = 2 * wait_s
+            self._send()
+
+    def _check_stamps(self) -> None:
+        """After the clock is set back, the state's stamp is in the future, and only a move gives it a new one."""
+        newest, latest = self.history.newest, self._latest
+        if self._on_detour:
+            self._start_over()
+        elif self._obeyed_s is None:
+            self._obeyed_s = self._now_s
+        elif newest and latest and not self.paused and latest.frame.end_ns < newest.time_ns:  # noqa: SIM102
+            if latest.time_s - self._obeyed_s > self._camera_timeout_s(latest.frame):
+                self.irregular["clock_jumps"] += 1
+                self._abandon("clock_jump")
+                self._detour_to(0 if newest.probe else 1)
+
+    def _detour_to(self, probe: int) -> None:
+        """Go to another state, and start over from there."""
+        self._ask_for(probe)
+        self._on_detour = True
