@@ -6,6 +6,8 @@ from scipy import fft
 
 from cdi_sim.description import Aberrations
 
+_STEP_TO_ONE_OVER_E = 2.1462  # solves (1 + s) exp(-s) = 1/e
+
 
 class Screens:
     """Draws a phase screen and an amplitude screen, each of unit rms over the aperture and free of piston and tilt."""
@@ -30,18 +32,25 @@ class Screens:
 
 
 class Drift:
-    """Screens with a fixed part, and a part that forgets itself as exp(-time / drift_time_s)."""
+    """Screens with a fixed part, and a part whose correlation falls to 1/e in `drift_time_s`.
+
+    That part is a Matern 3/2 process: smooth over short times, as thermal drift is, and exact for a step of any length.
+    """
 
     def __init__(self, aberrations: Aberrations, screens: Screens, rng: np.random.Generator) -> None:
         self._aberrations, self._screens, self._rng = aberrations, screens, rng
         self._fixed = screens.draw(rng) * (1 - aberrations.drift**2) ** 0.5
-        self._moving = screens.draw(rng)
+        self._state = self._draw_two()  # the moving part, and its rate of change
+        self.advance(0)
+
+    def _draw_two(self) -> NDArray:
+        return np.array([self._screens.draw(self._rng) for _ in range(2)])
 
     def advance(self, seconds: float) -> None:
-        if self._aberrations.drift:
-            kept = float(np.exp(-seconds / self._aberrations.drift_time_s))
-            self._moving = kept * self._moving + (1 - kept**2) ** 0.5 * self._screens.draw(self._rng)
-
-    @property
-    def screens(self) -> NDArray:
-        return self._fixed + self._aberrations.drift * self._moving
+        if self._aberrations.drift and seconds:
+            step = _STEP_TO_ONE_OVER_E * seconds / self._aberrations.drift_time_s
+            kept = np.exp(-step) * np.array([[1 + step, step], [-step, 1 - step]])
+            variances, axes = np.linalg.eigh(np.eye(2) - kept @ kept.T)
+            renewed = np.tensordot(axes * np.sqrt(variances.clip(0)), self._draw_two(), 1)
+            self._state = np.tensordot(kept, self._state, 1) + renewed
+        self.screens = (self._fixed + self._aberrations.drift * self._state[0]).astype(np.float32)

@@ -12,11 +12,13 @@ import numpy as np
 import platformdirs
 from numpy.typing import NDArray
 
+from cdi_rtc.errors import InputError
 from cdi_sim import pupil
 from cdi_sim.description import Description, Frame, Mirror
 from cdi_sim.digging import dig
 from cdi_sim.mirror import Surface
 
+_MAX_GRID_PX = 256
 _FORMAT = 1  # rises with any change to the optics or the digging that would give other commands
 
 
@@ -25,6 +27,8 @@ def dark_hole_nm(description: Description) -> NDArray | None:
     if description.dark_hole is None:
         return None
     side = pupil.grid_side_px(description)
+    if side > _MAX_GRID_PX:
+        raise InputError(f"a dark hole is dug on a grid of at most {_MAX_GRID_PX} pixels; this bench needs {side}")
     # In waves, the shapes are the same at every wavelength, and the camera has no say in them.
     essentials = Description(
         telescope=msgspec.structs.replace(description.telescope, grid_px=side),

@@ -11,6 +11,8 @@ from msgspec import Meta
 from cdi_rtc.errors import InputError
 from cdi_rtc.instrument import MAX_PAIRS, MAX_SIDE_PX
 
+MAX_CYCLE_PIXELS = 2**26
+
 # Every number has both bounds, which also refuses NaN and infinity.
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Size = Annotated[float, Meta(ge=0, le=1e15)]
@@ -93,7 +95,7 @@ class Aberrations(_Table, frozen=True):
     amplitude_index: Annotated[float, Meta(ge=0, le=6)] = 2.5
     knee_lod: Annotated[float, Meta(ge=0.1, le=100)] = 4.0
     drift: Fraction = 0.0  # the share of the rms that drifts; 1 renews the speckles altogether
-    drift_time_s: Positive = 10.0
+    drift_time_s: Positive = 60.0
 
 
 class Frame(_Table, frozen=True):
@@ -193,13 +195,16 @@ class Description(_Table, frozen=True):
     def __post_init__(self) -> None:
         if len(self.errors.probe_gains) not in (0, self.probes.pairs):
             raise InputError(f"errors.probe_gains needs one gain for each of the {self.probes.pairs} pairs")
+        if (1 + 2 * self.probes.pairs) * self.frame.width_px * self.frame.height_px > MAX_CYCLE_PIXELS:
+            raise InputError(f"the frames of a cycle may hold {MAX_CYCLE_PIXELS:,} pixels in all")
         if self.errors.camera_turns % 2 and self.frame.width_px != self.frame.height_px:
             raise InputError("errors.camera_turns of 1 or 3 needs a square frame")
 
 
-def _merged(old: Any, new: Any) -> Any:
+def overlaid(old: Any, new: Any) -> Any:
+    """Nested tables, with the values of `new` wherever it has one."""
     if isinstance(old, dict) and isinstance(new, dict):
-        return old | {key: _merged(old.get(key), value) for key, value in new.items()}
+        return old | {key: overlaid(old.get(key), value) for key, value in new.items()}
     return new
 
 
@@ -207,6 +212,6 @@ def vary(description: Description, /, **changes: Any) -> Description:
     """A checked copy. A dict changes some keys of a table: `vary(description, probes={"pairs": 2})`."""
     plain = msgspec.to_builtins([description, changes], enc_hook=lambda number: number.tolist())
     try:
-        return msgspec.convert(_merged(*plain), Description)
+        return msgspec.convert(overlaid(*plain), Description)
     except msgspec.ValidationError as error:
         raise InputError(f"bench description: {error}") from None

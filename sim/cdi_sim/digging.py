@@ -10,7 +10,7 @@ from cdi_sim.masks import make_mask
 from cdi_sim.mirror import Surface, influence
 from cdi_sim.optics import Optics, intensity
 
-_MAX_STEPS = 80
+_MAX_STEPS = 40
 _RIM_LOD = 0.3  # dug beyond each edge, so that the edge itself is dark
 _STEP_LOD = 0.6  # the field has no finer structure than 1 lambda/D
 _DAMPING_TRIALS = (0.1, 0.4, 1.0, 4.0, 20.0)

@@ -32,6 +32,7 @@ _DEMO = vary(
     name="demo",
     probes={"amplitude_nm": 150},
     aberrations={"drift": 0.3},
+    timing={"exposure_s": 0.005},
     camera={"peak_counts": 3e7, "electrons_per_count": 4, "read_noise_e": 3, "bias_counts": 100},
     errors={"probe_gains": (1.04, 0.97, 1.02), "mirror_shift": (0.05, -0.03)},
     sky={"planets": (Planet(5.2, 3.1, 4e-5), Planet(-3.4, -6.6, 1e-5))},

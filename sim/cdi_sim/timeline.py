@@ -1,0 +1,72 @@
+"""A bench in continuous time, whose mirror may move while the camera is exposing."""
+
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_sim.bench import Bench
+
+_STEPS_A_DRIFT_TIME = 2000
+_ROTATION_STEP_DEG = 0.05
+_SHAPES_KEPT = 40
+_GAUSS_POINTS = 0.5 - 12**-0.5, 0.5 + 12**-0.5  # exact for light that is quadratic in the mirror's travel
+
+
+class Timeline:
+    """Takes the mirror's moves and gives the light of exposures. Times are the caller's, in seconds from the start.
+
+    The light of each shape is kept until the aberrations or the sky have changed enough to be worth a new image.
+    """
+
+    def __init__(self, bench: Bench) -> None:
+        description = bench.description
+        self._bench, self._timing = bench, description.timing
+        self._moves = [(-np.inf, bench.mirror_path()[0])]  # when each starts, and where it goes
+        self._kept: dict[bytes, NDArray] = {}
+        self._step_s = np.inf
+        if description.aberrations.drift:
+            self._step_s = description.aberrations.drift_time_s / _STEPS_A_DRIFT_TIME
+        if description.sky.rotation_deg_per_s:
+            self._step_s = min(self._step_s, _ROTATION_STEP_DEG / abs(description.sky.rotation_deg_per_s))
+
+    def move(self, time_s: float, command_nm: NDArray) -> bool:
+        """Command a shape, on top of the bench's base shape. True if the mirror clips it."""
+        path_nm, clipped = self._bench.mirror_path(command_nm)
+        self._moves.append((time_s + self._timing.lag_s, path_nm))
+        return clipped
+
+    def light(self, start_s: float, end_s: float) -> NDArray:
+        """The mean normalised image over an exposure, which may not start before the one before it."""
+        settling_s = self._timing.settling_s
+        while len(self._moves) > 1 and self._moves[1][0] + settling_s <= start_s:
+            del self._moves[0]
+        if start_s - self._bench.time_s >= self._step_s:
+            self._bench.advance(start_s - self._bench.time_s)
+            self._kept.clear()
+        moves = self._moves.copy()  # another thread may add one
+        changes = {time_s + after_s for time_s, _ in moves for after_s in (0, settling_s)}
+        edges = sorted({start_s, end_s, *(time_s for time_s in changes if start_s < time_s < end_s)})
+        light = self._bench.sky_light().copy()
+        for early, late in pairwise(edges):
+            for point in _GAUSS_POINTS if settling_s else (0.5,):
+                share = (late - early) / (end_s - start_s) / (2 if settling_s else 1)
+                light += share * self._starlight(self._path_nm(moves, early + point * (late - early)))
+        return light
+
+    def _path_nm(self, moves: list[tuple[float, NDArray]], time_s: float) -> NDArray:
+        path_nm = moves[0][1]
+        for (_, before), (moved_s, after) in pairwise(moves):
+            if time_s >= moved_s + self._timing.settling_s:
+                path_nm = after
+            elif time_s > moved_s:
+                path_nm = path_nm + (after - before) * ((time_s - moved_s) / self._timing.settling_s)
+        return path_nm
+
+    def _starlight(self, path_nm: NDArray) -> NDArray:
+        key = path_nm.tobytes()
+        if key not in self._kept:
+            if len(self._kept) >= _SHAPES_KEPT:
+                self._kept.clear()
+            self._kept[key] = self._bench.starlight(path_nm)
+        return self._kept[key]
