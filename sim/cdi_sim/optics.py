@@ -4,9 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from cdi_rtc.errors import InputError
 from cdi_sim import pupil
 from cdi_sim.description import Description
 from cdi_sim.masks import make_mask
+
+_LEAST_THROUGHPUT = 0.01
 
 
 def phasor(phase: NDArray) -> NDArray:
@@ -39,6 +42,10 @@ class Optics:
         self.lyot_stop = pupil.stop(
             telescope, side, coronagraph.lyot_outer, coronagraph.lyot_inner, coronagraph.lyot_spider_width
         )
+        if coronagraph.kind == "perfect":  # its light ends at the aperture's grey edge, which must not count twice
+            self.lyot_stop = np.minimum(self.lyot_stop / np.maximum(self.aperture, 1e-6), 1)
+        if (self.aperture * self.lyot_stop).sum() < _LEAST_THROUGHPUT * self.aperture.sum():
+            raise InputError("the Lyot stop lets almost none of the telescope's pupil through")
         if downstream_nm is not None:
             self.lyot_stop = self.lyot_stop * self.delay(downstream_nm)
         self.mask = make_mask(coronagraph, self.aperture, wavelength)
