@@ -5,7 +5,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from cdi_rtc.jit import inlined, kernel
 
-_TAPS = 8
+_TAPS = np.arange(8)
+_OTHER_TAPS = np.array([np.delete(_TAPS, tap) for tap in _TAPS])
+_TAP_NORMS = (_TAPS[:, None] - _OTHER_TAPS).prod(axis=1)
 
 
 def offsets_from(centre: complex, shape: tuple[int, int]) -> NDArray:
@@ -19,12 +21,10 @@ def interpolation_matrix(positions_px: ArrayLike, size: int) -> NDArray:
     Eight-point Lagrange interpolation: close to exact for a sampled PSF, yet local, so that edges do not ring.
     """
     positions = np.asarray(positions_px, float)
-    taps = np.arange(_TAPS)
-    first = np.floor(positions.ravel()).astype(int) - (_TAPS // 2 - 1)
-    others = np.array([np.delete(taps, tap) for tap in taps])
-    weights = ((positions.ravel() - first)[:, None, None] - others).prod(axis=2) / (taps[:, None] - others).prod(axis=1)
+    first = np.floor(positions.ravel()).astype(int) - (len(_TAPS) // 2 - 1)
+    weights = ((positions.ravel() - first) - _OTHER_TAPS[:, :, None]).prod(axis=1).T / _TAP_NORMS
     matrix = np.zeros((positions.size, size + 2))
-    np.put_along_axis(matrix, np.clip(first[:, None] + taps + 1, 0, size + 1), weights, axis=1)
+    matrix[np.arange(positions.size)[:, None], (first[:, None] + _TAPS + 1).clip(0, size + 1)] = weights
     return matrix[:, 1:-1].reshape(*positions.shape, size)
 
 

@@ -1,0 +1,77 @@
+"""An ADI or ASDI sequence as a scene: KLIP in an annulus around each candidate, and its forward model."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_models.differential.aligned import AlignedImages
+from cdi_models.differential.geometry import offsets_from
+from cdi_models.differential.klip import Annulus, KlipSettings
+from cdi_models.differential.sequence import Sequence
+from cdi_models.evidence.forward_model import ForwardModel
+from cdi_models.evidence.priors import PriorSettings, Range
+from cdi_models.evidence.scene import NoData, Residuals, StampLayout, require_inside
+from cdi_models.evidence.stamp import Stamp
+from cdi_rtc.errors import InputError
+
+_INNER_FWHM = 1.0  # nearer than this, a coronagraph or saturation leaves nothing of a source
+
+
+@dataclass(frozen=True)
+class AngularSettings:
+    klip: KlipSettings = field(default_factory=KlipSettings)
+    priors: PriorSettings = field(default_factory=PriorSettings)
+    annulus_px: Range | None = None  # None: one that just holds the candidate's stamp and its noise annuli
+    stamp_px: int | None = None
+    check_noise: bool = True  # see `excess`
+
+    def __post_init__(self) -> None:
+        if self.annulus_px is not None and not 0 <= self.annulus_px[0] < self.annulus_px[1]:
+            raise InputError(f"the annulus needs 0 <= INNER < OUTER, not {self.annulus_px[0]:g},{self.annulus_px[1]:g}")
+
+
+class AngularScene:
+    """Candidates in one ring, an FWHM wide, share an annulus. The last one is kept, so go by separation."""
+
+    def __init__(self, sequence: Sequence, settings: AngularSettings | None = None) -> None:
+        self.sequence, self.settings = sequence, settings or AngularSettings()
+        self.star, self.shape, self.fwhm_px = sequence.star, sequence.shape, sequence.fwhm_px
+        self._layout = StampLayout(
+            self.fwhm_px, self.settings.priors, self.settings.stamp_px, self.settings.check_noise
+        )
+        self._aligned = AlignedImages(sequence)
+        self._last: tuple[tuple[float, float, float], Residuals, ForwardModel] | None = None
+
+    def _zone_px(self, separation_px: float) -> tuple[float, float, float]:
+        """The inner and outer edges of the annulus, and the separation for which its references are chosen."""
+        if self.settings.annulus_px:
+            return *self.settings.annulus_px, sum(self.settings.annulus_px) / 2
+        middle_px = (separation_px // self.fwhm_px + 0.5) * self.fwhm_px
+        reach_px = np.sqrt(2) * self._layout.half * self._layout.step_px + self.fwhm_px
+        return max(middle_px - reach_px, _INNER_FWHM * self.fwhm_px), middle_px + reach_px, middle_px
+
+    def stamp(self, x_px: float, y_px: float) -> Stamp:
+        require_inside(x_px, y_px, self.shape)
+        separation_px = abs(complex(x_px, y_px) - self.star)
+        inner_px, outer_px, middle_px = zone = self._zone_px(separation_px)
+        if not inner_px <= separation_px <= outer_px:
+            raise NoData(
+                f"{x_px:g},{y_px:g} is {separation_px:.1f} px from the star, outside the annulus of "
+                f"{inner_px:.1f} to {outer_px:.1f} px"
+            )
+        if self._last is None or self._last[0] != zone:
+            annulus = Annulus(self._aligned, inner_px, outer_px, self.settings.klip, middle_px)
+            self._last = zone, Residuals(annulus.image, self.star, self._layout), ForwardModel(annulus)
+        _, residuals, forward_model = self._last
+        return residuals.stamp(x_px, y_px, forward_model.template(x_px, y_px, self._layout.reach_px))
+
+    def searchable(self) -> NDArray:
+        """From half an FWHM outside the annulus's inner edge to where half of the frames still hold the place."""
+        separation_px = np.abs(offsets_from(self.star, self.shape))
+        inner_px, outer_px = self.settings.annulus_px or (_INNER_FWHM * self.fwhm_px, np.inf)
+        return (separation_px >= inner_px + self.fwhm_px / 2) & (separation_px <= outer_px - self.fwhm_px / 2)
+
+    def without(self, x_px: float, y_px: float, contrast: float) -> Self:
+        return type(self)(self.sequence.with_source(x_px, y_px, -contrast), self.settings)

@@ -1,0 +1,114 @@
+"""What a faint source looks like after KLIP (Pueyo 2016).
+
+To first order, the source appears in its own frame, is subtracted again with the references that hold it, and
+changes the references' weights, which lets speckles through. The last part is the derivative of a function of the
+references' Gram matrix, and needs nothing but that matrix's eigenvectors.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_models.differential.aligned import PSF_PHASES
+from cdi_models.differential.geometry import offsets_from, sample_turned
+from cdi_models.differential.klip import Annulus
+from cdi_rtc.jit import inlined, kernel
+
+
+@kernel
+def _overlap(psfs: NDArray, corners: NDArray, index: NDArray, centred: NDArray, out: NDArray, totals: NDArray) -> None:
+    """Inner products, over the zone, of the source in each image with every image, and the source's sums there."""
+    side = psfs.shape[1]
+    for image in range(len(psfs)):
+        top, left = corners[image, 0], corners[image, 1]
+        products = out[image]
+        for y in range(max(top, 0), min(top + side, index.shape[0])):
+            for x in range(max(left, 0), min(left + side, index.shape[1])):
+                if index[y, x] >= 0:
+                    value, pixel = psfs[image, y - top, x - left], centred[index[y, x]]
+                    totals[image] += value
+                    for other in range(len(products)):
+                        products[other] += value * pixel[other]
+
+
+@inlined
+def _add(patch: NDArray, weight: float, source: NDArray, top: int, left: int) -> None:
+    """Add `weight` times the part of `source` that starts at (top, left), as far as it reaches."""
+    first, last = max(-left, 0), min(patch.shape[1], source.shape[1] - left)
+    for y in range(max(-top, 0), min(patch.shape[0], source.shape[0] - top)):
+        for x in range(first, last):
+            patch[np.uint64(y), np.uint64(x)] += weight * source[np.uint64(y + top), np.uint64(x + left)]
+
+
+@kernel
+def _mix(
+    sources: NDArray, corners: NDArray, members: NDArray, weights: NDArray, origins: NDArray, patches: NDArray
+) -> None:
+    """Add to each patch a weighted sum of `sources`. Corners and origins place both in the aligned frame."""
+    for target in range(len(patches)):
+        for slot in range(members.shape[1]):
+            if weights[target, slot] != 0:
+                member = members[target, slot]
+                top, left = origins[target, 0] - corners[member, 0], origins[target, 1] - corners[member, 1]
+                _add(patches[target], weights[target, slot], sources[member], top, left)
+
+
+class ForwardModel:
+    """The response of an annulus's `image` to a source of unit contrast."""
+
+    def __init__(self, annulus: Annulus) -> None:
+        self._annulus, self._aligned = annulus, annulus.aligned
+        self._index = np.where(annulus.zone, annulus.zone.cumsum().reshape(annulus.zone.shape) - 1, -1).astype(np.int32)
+        self._members = np.column_stack([annulus.references, annulus.targets])
+        self._pairs = annulus.references[:, :, None] * len(annulus.means) + annulus.references[:, None]
+        self._leading = np.ascontiguousarray(annulus.eigenvectors[:, :, : annulus.inverse_eigenvalues.shape[1]].mT)
+        self._slopes = self._divided_differences()
+
+    def _divided_differences(self) -> NDArray:
+        """Slopes of f, which is 1 / eigenvalue for a kept mode and 0 for the others: (targets, leading, all modes)."""
+        values, inverse = self._annulus.eigenvalues, self._annulus.inverse_eigenvalues
+        modes = inverse.shape[1]
+        kept = np.pad(inverse, ((0, 0), (0, values.shape[1] - modes)))[:, None]
+        gaps = values[:, :modes, None] - values[:, None]
+        return inverse[:, :, None] * np.where(kept > 0, -kept, 1 / np.where(gaps > 0, gaps, np.inf))
+
+    def _weight_changes(self, gram_change: NDArray) -> NDArray:
+        """How the references' weights follow the Gram matrix: (targets, reference)."""
+        annulus, modes = self._annulus, self._leading.shape[1]
+        coupling = self._slopes * (self._leading @ gram_change.take(self._pairs) @ annulus.eigenvectors)
+        with_target = gram_change[annulus.targets[:, None], annulus.references]
+        by_mode = (annulus.projections[:, None, :modes] @ coupling)[:, 0]
+        by_mode[:, :modes] = np.einsum("tkm,tm->tk", coupling, annulus.projections)
+        by_mode[:, :modes] += annulus.inverse_eigenvalues * np.einsum("tkr,tr->tk", self._leading, with_target)
+        return (annulus.eigenvectors @ by_mode[:, :, None])[:, :, 0]
+
+    def _placed_psfs(self, offset: complex) -> tuple[NDArray, NDArray]:
+        """The source in each image as a small picture, and the row and column of that picture's first pixel."""
+        aligned, table = self._aligned, self._aligned.shifted_psfs
+        at = aligned.star + aligned.turns * offset
+        pixel, phase = np.divmod(np.rint(np.column_stack([at.imag, at.real]) * PSF_PHASES).astype(int), PSF_PHASES)
+        channel = np.arange(len(at)) // aligned.sequence.frames
+        return table[channel, phase[:, 0], phase[:, 1]], pixel - (table.shape[-1] // 2 - 1)
+
+    def template(self, x_px: float, y_px: float, reach_px: int) -> NDArray:
+        """The response to a source at (x, y), in the square that reaches `reach_px` from the nearest pixel."""
+        annulus, aligned, star = self._annulus, self._aligned, self._aligned.sequence.star
+        psfs, corners = self._placed_psfs(complex(x_px, y_px) - star)
+        overlaps, totals = np.zeros((len(psfs), len(psfs)), np.float32), np.zeros(len(psfs))
+        _overlap(psfs, corners, self._index, annulus.centred, overlaps, totals)
+        changes = self._weight_changes((overlaps + overlaps.T).astype(float))
+
+        turns = aligned.turns[annulus.targets]
+        middles = aligned.star + turns * (complex(round(x_px), round(y_px)) - star)
+        half = int(np.ceil(reach_px * np.sqrt(2) * aligned.zooms.max())) + 3
+        origins = np.ceil(np.column_stack([middles.imag, middles.real])).astype(int) - half
+        patches = np.zeros((len(turns), 2 * half, 2 * half), np.float32)
+        level = np.zeros(len(turns))  # KLIP takes each image's mean over the zone away
+        for sources, at, weights, means in (
+            (psfs, corners, np.column_stack([-annulus.weights, np.ones(len(turns))]), totals / len(annulus.centred)),
+            (aligned.images, np.zeros_like(corners), np.column_stack([-changes, np.zeros(len(turns))]), annulus.means),
+        ):
+            _mix(sources, at, self._members, weights.astype(np.float32), origins, patches)
+            level += (weights * means[self._members]).sum(axis=1)
+        offsets = offsets_from(complex(reach_px, reach_px), (2 * reach_px + 1,) * 2)
+        samples = sample_turned(patches, middles - (origins[:, 1] + 1j * origins[:, 0]), turns, offsets)
+        return samples.mean(axis=0, dtype=float) - level.mean()

@@ -1,0 +1,74 @@
+"""A probe sequence's map of incoherent light as a scene. Nothing distorts a source there, so its model is the PSF."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cdi_models.evidence.direct import integrate
+from cdi_models.evidence.priors import PriorSettings
+from cdi_models.evidence.scene import NoData, Residuals, StampLayout, require_inside
+from cdi_models.evidence.stamp import Stamp
+from cdi_rtc.psf import fwhm_px, point_source
+
+
+@dataclass(frozen=True, eq=False)
+class IncoherentScene:
+    """The map and its variance are NaN where nothing was measured. `psf` is odd-sized and centred, with a peak of 1."""
+
+    incoherent: NDArray
+    variance: NDArray
+    psf: NDArray
+    star: complex
+    priors: PriorSettings = field(default_factory=PriorSettings)
+    stamp_px: int | None = None
+    check_noise: bool = True
+    region: NDArray | None = None  # where a search looks; by default, wherever there are data
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.incoherent.shape
+
+    @cached_property
+    def fwhm_px(self) -> float:
+        return fwhm_px(self.psf)
+
+    @cached_property
+    def _measured(self) -> NDArray:
+        return np.isfinite(self.incoherent) & np.isfinite(self.variance) & (self.variance > 0)
+
+    @cached_property
+    def _residuals(self) -> Residuals:
+        image, variance = (
+            np.where(self._measured, plane, np.nan).astype(float) for plane in (self.incoherent, self.variance)
+        )
+        layout = StampLayout(self.fwhm_px, self.priors, self.stamp_px, self.check_noise)
+        return Residuals(image, self.star, layout, variance)
+
+    def stamp(self, x_px: float, y_px: float) -> Stamp:
+        require_inside(x_px, y_px, self.shape)
+        reach_px = self._residuals.layout.reach_px
+        middle = reach_px + x_px - round(x_px), reach_px + y_px - round(y_px)
+        return self._residuals.stamp(x_px, y_px, point_source(self.psf, (2 * reach_px + 1,) * 2, *middle))
+
+    def searchable(self) -> NDArray:
+        return self._measured if self.region is None else self._measured & self.region
+
+    def without(self, x_px: float, y_px: float, contrast: float) -> Self:
+        return replace(self, incoherent=self.incoherent - contrast * point_source(self.psf, self.shape, x_px, y_px))
+
+
+def ln_bayes(
+    incoherent: NDArray, variance: NDArray, psf: NDArray, positions_px: ArrayLike, star_px: ArrayLike
+) -> NDArray:
+    """ln B for a planet near each (x, y), with the default priors. NaN where there is too little data."""
+    scene = IncoherentScene(incoherent, variance, psf, complex(*np.asarray(star_px)))
+    positions = np.asarray(positions_px, float).reshape(-1, 2)
+    values = np.full(len(positions), np.nan)
+    for index, (x_px, y_px) in enumerate(positions):
+        with suppress(NoData):
+            values[index] = integrate(scene.stamp(x_px, y_px), np.random.default_rng(0)).ln_bayes
+    return values

@@ -1,0 +1,88 @@
+"""What vetting a candidate yields."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_models.evidence.stamp import Stamp
+
+_JEFFREYS = (5.0, "strong"), (2.5, "moderate"), (1.0, "weak")  # |ln B|, as Trotta (2008) tabulates the scale
+
+EVIDENCE = np.dtype(
+    [
+        *((name, "f8") for name in ("x_px", "y_px", "contrast", "contrast_err", "ln_bayes", "ln_bayes_err")),
+        ("verdict", "U16"),
+        *((name, "f8") for name in ("x_err_px", "y_err_px", "contrast_low", "contrast_high")),
+        *((name, "f8") for name in ("separation_px", "position_angle_deg", "length_px", "length_err_px")),
+        *((name, "f8") for name in ("ln_z_planet", "ln_z_planet_err", "ln_z_noise", "ln_z_noise_err")),
+        *((name, "f8") for name in ("prior_x_px", "prior_y_px", "prior_shift_px")),
+        *((name, "f8") for name in ("prior_contrast_low", "prior_contrast_high")),
+        *((name, "f8") for name in ("prior_length_low_px", "prior_length_high_px")),
+        ("noise_excess", "f8"),
+        ("at_prior_edge", "U20"),
+    ]
+)
+"""One row per candidate. Values are posterior medians, and errors are half the width of the central 68%."""
+
+
+def jeffreys(ln_bayes: float) -> str:
+    """The strength of the evidence, and which side it favours."""
+    strength = next((word for threshold, word in _JEFFREYS if abs(ln_bayes) >= threshold), None)
+    return f"{strength} {'planet' if ln_bayes > 0 else 'noise'}" if strength else "inconclusive"
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    stamp: Stamp
+    ln_z_planet: float
+    ln_z_planet_err: float
+    ln_z_noise: float
+    ln_z_noise_err: float
+    samples: NDArray  # of the planet's posterior, equally weighted: x, y, contrast and length in columns
+
+    @property
+    def ln_bayes(self) -> float:
+        return self.ln_z_planet - self.ln_z_noise
+
+    @property
+    def ln_bayes_err(self) -> float:
+        return float(np.hypot(self.ln_z_planet_err, self.ln_z_noise_err))
+
+    @cached_property
+    def quantiles(self) -> NDArray:
+        """Rows for 16%, 50% and 84%, in the columns of `samples`."""
+        return np.quantile(self.samples, [0.1587, 0.5, 0.8413], axis=0)
+
+    @property
+    def source(self) -> tuple[float, float, float]:
+        """The median x, y and contrast."""
+        x_px, y_px, contrast, _ = self.quantiles[1].tolist()
+        return x_px, y_px, contrast
+
+    def at_prior_edge(self) -> str:
+        """Which of position and contrast a prior cuts short, for a source that the data favour."""
+        stamp, (low, _, high) = self.stamp, self.quantiles
+        centre, (faintest, brightest) = np.array([stamp.x_px, stamp.y_px]), stamp.priors.contrast
+        margins = {
+            "position": stamp.priors.shift_px - np.abs(self.quantiles[1, :2] - centre),
+            "contrast": np.array([min(self.source[2] - faintest, brightest - self.source[2])]),
+        }
+        widths = {"position": (high - low)[:2], "contrast": (high - low)[2]}
+        cut = [name for name, margin in margins.items() if (margin < 0.6 * widths[name]).any()]
+        return " ".join(cut) if self.ln_bayes >= _JEFFREYS[0][0] else ""
+
+    def row(self, star: complex) -> NDArray:
+        """An `EVIDENCE` row. The position angle runs from +y towards -x, which is from north through east."""
+        (low, median, high), priors = self.quantiles, self.stamp.priors
+        error, offset = (high - low) / 2, complex(*median[:2]) - star
+        values = (
+            *(*self.source, error[2], self.ln_bayes, self.ln_bayes_err, jeffreys(self.ln_bayes)),
+            *(error[0], error[1], low[2], high[2]),
+            *(abs(offset), np.degrees(np.angle(offset / 1j)) % 360, median[3], error[3]),
+            *(self.ln_z_planet, self.ln_z_planet_err, self.ln_z_noise, self.ln_z_noise_err),
+            *(self.stamp.x_px, self.stamp.y_px, priors.shift_px, *priors.contrast, *priors.length_px),
+            *(self.stamp.excess, self.at_prior_edge()),
+        )
+        return np.array(values, EVIDENCE)

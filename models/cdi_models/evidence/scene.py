@@ -1,0 +1,141 @@
+"""An image in which speckles have been suppressed, and how stamps are cut from it."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from cdi_models.differential.geometry import offsets_from, sample_turned
+from cdi_models.evidence.excess import noise_excess
+from cdi_models.evidence.priors import PriorSettings
+from cdi_models.evidence.stamp import FEWEST_PIXELS, Stamp
+from cdi_rtc.errors import InputError
+
+MAX_STAMP_SAMPLES = 25
+_STAMP_PX, _STAMP_FWHMS_PX = 13, (3, 5)  # the published stamp, and the PSF widths that it suits
+_BINNING_FWHM_PX = 7.5
+_NOISE_HALF_WIDTH_FWHM, _NOISE_EXCLUSION_FWHM = 0.44, 2.2
+_PLACES, _PLACE_EXCLUSION_FWHM = (16, 96), 2.5
+
+
+class NoData(InputError):
+    """Too little was measured around a place to vet it."""
+
+
+class Scene(Protocol):
+    """What can be vetted. Positions are pixels of an image of `shape`."""
+
+    star: complex
+    shape: tuple[int, int]
+    fwhm_px: float
+
+    def stamp(self, x_px: float, y_px: float) -> Stamp:
+        """Raises `NoData` if there is none to cut."""
+
+    def searchable(self) -> NDArray:
+        """The pixels at which a blind search looks."""
+
+    def without(self, x_px: float, y_px: float, contrast: float) -> Self:
+        """The scene with a source taken out."""
+
+
+@dataclass(frozen=True)
+class StampLayout:
+    """A stamp's size for a PSF's width. A much oversampled image is averaged in boxes of `step_px`."""
+
+    fwhm_px: float
+    priors: PriorSettings
+    side_px: int | None = None
+    check_noise: bool = True
+
+    def __post_init__(self) -> None:
+        if self.side_px is not None and not (
+            self.side_px % 2 and 5 <= self.side_px / self.step_px <= MAX_STAMP_SAMPLES
+        ):
+            limits = f"{5 * self.step_px} to {MAX_STAMP_SAMPLES * self.step_px}"
+            raise InputError(f"the stamp's side must be an odd number of pixels from {limits}, not {self.side_px}")
+        self.priors.shift_for(self.fwhm_px)
+
+    @property
+    def step_px(self) -> int:
+        return 2 * int(self.fwhm_px / _BINNING_FWHM_PX) + 1
+
+    @property
+    def half(self) -> int:
+        """Samples either side of the middle one."""
+        side_px = self.side_px or _STAMP_PX * self.fwhm_px / np.clip(self.fwhm_px, *_STAMP_FWHMS_PX)
+        return max(int(side_px / self.step_px / 2), 2)
+
+    @property
+    def reach_px(self) -> int:
+        """How far a template must reach to fill the stamp wherever it is moved."""
+        return self.half * self.step_px + self.step_px // 2 + int(np.ceil(self.priors.shift_for(self.fwhm_px))) + 2
+
+    def binned(self, image: NDArray) -> NDArray:
+        if self.step_px == 1:
+            return image
+        padded = np.pad(image, self.step_px // 2, "edge")
+        return sliding_window_view(padded, (self.step_px, self.step_px)).mean(axis=(2, 3))
+
+
+class Residuals:
+    """An image whose noise depends on separation, times the square root of `variance` if that is given."""
+
+    def __init__(self, image: NDArray, star: complex, layout: StampLayout, variance: NDArray | None = None) -> None:
+        self._star, self.layout, self._image = star, layout, layout.binned(image)
+        self._scale = np.ones(image.shape) if variance is None else np.sqrt(layout.binned(variance))
+        self._relative = (self._image / self._scale)[None].astype(np.float32)
+        seen = np.isfinite(self._image)
+        offsets = offsets_from(star, image.shape)[seen]
+        outwards = np.argsort(np.abs(offsets))
+        self._offsets, self._values = offsets[outwards], (self._image / self._scale)[seen][outwards]
+        self._radii_px = np.abs(self._offsets)
+
+    def _scatter(self, radii_px: NDArray, candidate: complex) -> NDArray:
+        """The standard deviation in an annulus at each radius, away from the candidate. NaN if it holds too little."""
+        fwhm_px = self.layout.fwhm_px
+        inner_px, outer_px = radii_px - _NOISE_HALF_WIDTH_FWHM * fwhm_px, radii_px + _NOISE_HALF_WIDTH_FWHM * fwhm_px
+        near = slice(*np.searchsorted(self._radii_px, [inner_px.min(), outer_px.max()]))
+        away = np.abs(self._offsets[near] - candidate) > min(_NOISE_EXCLUSION_FWHM * fwhm_px, 1.2 * abs(candidate))
+        values, radii = self._values[near][away], self._radii_px[near][away]
+        first, last = np.searchsorted(radii, inner_px), np.searchsorted(radii, outer_px)
+        count = np.where(last - first >= FEWEST_PIXELS, last - first, np.nan)
+        sums = np.zeros((2, len(values) + 1))
+        np.cumsum([values, values**2], axis=1, out=sums[:, 1:])
+        mean, square = (sums[:, last] - sums[:, first]) / count
+        return np.sqrt(np.where(square > mean**2, square - mean**2, np.nan))
+
+    def stamp(self, x_px: float, y_px: float, template: NDArray, white: float = 0.0) -> Stamp:
+        layout, (height, width) = self.layout, self._image.shape
+        steps = layout.step_px * np.arange(-layout.half, layout.half + 1)
+        rows, columns = round(y_px) + steps[:, None], round(x_px) + steps
+        inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+        pixels = rows.clip(0, height - 1), columns.clip(0, width - 1)
+        candidate = complex(x_px, y_px) - self._star
+        noise = self._scale[pixels] * self._scatter(np.abs(columns + 1j * rows - self._star), candidate)
+        data = np.where(inside & np.isfinite(noise), self._image[pixels], np.nan)
+        core = np.hypot(steps[:, None], steps) <= layout.fwhm_px / 2
+        if np.isfinite(data[core]).mean() < 0.5 or np.isfinite(data).sum() < FEWEST_PIXELS or not template.max() > 0:
+            raise NoData(f"there is too little data around {x_px:g},{y_px:g}, {abs(candidate):.1f} px from the star")
+        template = layout.binned(template)
+        priors = layout.priors.resolved(layout.fwhm_px, float(np.nanmean(noise[core]) / template.max()))
+        stamp = Stamp(x_px, y_px, data, noise, template, priors, layout.step_px, white)
+        if not layout.check_noise:
+            return stamp
+        elsewhere = self._around_the_circle(columns + 1j * rows - self._star, candidate) * self._scale[pixels]
+        return replace(stamp, excess=noise_excess(stamp, elsewhere))
+
+    def _around_the_circle(self, offsets: NDArray, candidate: complex) -> NDArray:
+        """The same pixels turned about the star to other places at the candidate's separation."""
+        fwhm_px, separation_px = self.layout.fwhm_px, abs(candidate)
+        places = np.clip(round(4 * np.pi * separation_px / fwhm_px), *_PLACES)
+        turns = np.exp(2j * np.pi * np.arange(places) / places)
+        turns = turns[np.abs(turns - 1) * separation_px > min(_PLACE_EXCLUSION_FWHM * fwhm_px, 1.5 * separation_px)]
+        return sample_turned(self._relative, self._star, np.ones(1), turns[:, None, None] * offsets)[0]
+
+
+def require_inside(x_px: float, y_px: float, shape: tuple[int, int]) -> None:
+    if not (0 <= x_px <= shape[1] - 1 and 0 <= y_px <= shape[0] - 1):
+        raise NoData(f"{x_px:g},{y_px:g} is outside the {shape[1]} x {shape[0]} frame")
