@@ -1,0 +1,88 @@
+"""The Gaussian of each group of patches: its shrunk covariance, and the patches times its inverse.
+
+Features come as (orbits, 4, samples, features), less their means. An orbit is a patch with its partners at 180, 90
+and 270 degrees about the star, so N-fold symmetry joins N neighbours on the second axis. The code uses only what
+NumPy arrays and PyTorch tensors have in common: the search and the training run these same lines.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cdi_models.adi import matrices
+
+Array = Any  # of NumPy or PyTorch
+
+_RIDGE_OVER_TYPICAL_EIGENVALUE = 0.1
+_LEAST_EIGENVALUE = 1e-3  # relative to the mean one; keeps single precision enough
+_MOST_SAMPLES_FOR_WOODBURY = 192
+
+
+class Algebra(NamedTuple):
+    """What differs between the two libraries. Both take matrices and the ridge to add to each."""
+
+    inverse: Callable[[Array, Array], Array] = matrices.inverse
+    log_det: Callable[[Array, Array], Array] = matrices.log_det
+
+
+def noise_floor_ridge(scatter: Array, samples: int, algebra: Algebra) -> Array:
+    """A ridge in proportion to the geometric mean of the eigenvalues that are not zero.
+
+    A few bright modes, such as a changing halo, hardly move that mean. They do set the paper's shrinkage, which then
+    buries the faint modes that limit a detection.
+    """
+    features = scatter.diagonal(0, 1, 2).sum(axis=1).clip(min=1)
+    rank = features.clip(max=samples - 1)
+    least = _LEAST_EIGENVALUE * features / rank
+    log_sum = algebra.log_det(scatter / least[:, None, None], least / least)  # zero eigenvalues add nothing
+    return _RIDGE_OVER_TYPICAL_EIGENVALUE * least * np.e ** (log_sum / rank)
+
+
+Ridge = Callable[[Array, int, Algebra], Array]
+
+
+def standardised(features: Array, samples: int) -> tuple[Array, Array]:
+    """Features scaled so that their products are correlations, and the reciprocal of each one's variance."""
+    variance = (features * features).sum(axis=2, keepdims=True) / samples
+    weight = 1 / (variance + 1e-4 * variance.mean(axis=3, keepdims=True) + 1e-16)
+    return features * (weight / samples) ** 0.5, weight
+
+
+def joined(features: Array, fold: int) -> Array:
+    """(groups, samples, fold x features): the features of patches that share a Gaussian, side by side."""
+    samples, count = features.shape[2:]
+    return features.reshape(-1, fold, samples, count).swapaxes(1, 2).reshape(-1, samples, fold * count)
+
+
+def whitened(features: Array, samples: int, weights: dict[int, Any], ridge: Ridge, algebra: Algebra) -> Array:
+    """The sum over N-fold symmetries of `weights[N]` C^-1 y, with C the sample covariance plus a ridge on its diagonal.
+
+    Rows past `samples` are padding and hold zeros.
+    """
+    unit, weight = standardised(features, samples)
+    form = _through_samples if samples <= _MOST_SAMPLES_FOR_WOODBURY else _through_features
+    return form(unit, samples, weights, ridge, algebra) * (weight * samples) ** 0.5
+
+
+def _through_samples(unit: Array, samples: int, weights: dict[int, Any], ridge: Ridge, algebra: Algebra) -> Array:
+    """Woodbury's form. A group's Gram matrix is the sum of its patches', so symmetries add only their inverses."""
+    side = unit.shape[2]
+    grams = (unit @ unit.mT).reshape(-1, side, side)
+    total = 0 * grams
+    for fold, weight in weights.items():
+        scatter = grams.reshape(-1, fold, side, side).sum(axis=1) if fold > 1 else grams
+        total = total.reshape(-1, fold, side, side)
+        total = total + weight * algebra.inverse(scatter, ridge(scatter, samples, algebra))[:, None]
+    return total.reshape(-1, 4, side, side) @ unit
+
+
+def _through_features(unit: Array, samples: int, weights: dict[int, Any], ridge: Ridge, algebra: Algebra) -> Array:
+    """The direct form, whose time is linear in the number of samples."""
+    total = 0 * unit
+    for fold, weight in weights.items():
+        group = joined(unit, fold)
+        scatter = group.mT @ group
+        solved = group @ (weight * algebra.inverse(scatter, ridge(scatter, samples, algebra)))
+        total = total + solved.reshape(len(group), -1, fold, unit.shape[3]).swapaxes(1, 2).reshape(unit.shape)
+    return total

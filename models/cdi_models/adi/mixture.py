@@ -1,0 +1,40 @@
+"""Which patch Gaussians make up the model of the speckles, and how much each counts."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from numpy.typing import NDArray
+
+from cdi_rtc.errors import InputError
+
+SCALES_PX = (8, 16, 32, 64)
+SYMMETRIES = (1, 2, 4)
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """`weights[scale][N]` is the weight of patches of that size with N-fold symmetry.
+
+    A patch is binned to 8 x 8 features, then multiplied by its scale's 64 x 64 matrix in `projections`, if any.
+    `published` takes the shrinkage and the a map from the paper's equations instead of measuring them.
+    """
+
+    weights: dict[int, dict[int, float]]
+    projections: dict[int, NDArray] = field(default_factory=dict)
+    published: bool = False
+
+    @classmethod
+    def of(
+        cls, scales_px: tuple[int, ...] = SCALES_PX, symmetries: tuple[int, ...] = SYMMETRIES, published: bool = False
+    ) -> Self:
+        """Binning loses signal, so a scale counts half as much as the last; weak aberrations have 2-fold symmetry."""
+        for name, asked, known in ("scales", scales_px, SCALES_PX), ("symmetries", symmetries, SYMMETRIES):
+            if not asked or not set(asked) <= set(known):
+                raise InputError(f"{name} are chosen from {known}, not {asked}")
+        shares = {
+            scale: {fold: 1.0 if published else (2 if fold == 2 else 1) / scale for fold in symmetries}
+            for scale in scales_px
+        }
+        total = sum(sum(row.values()) for row in shares.values())
+        weights = {scale: {fold: share / total for fold, share in row.items()} for scale, row in shares.items()}
+        return cls(weights, published=published)

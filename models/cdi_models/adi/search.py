@@ -1,0 +1,172 @@
+"""The search: map the score, fit and subtract its peaks, map it again, then measure the errors."""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
+
+from cdi_models.adi.calibration import FalseAlarms, peaks
+from cdi_models.adi.fitting import Sources, fit
+from cdi_models.adi.mixture import Mixture
+from cdi_models.adi.results import Result, candidate_table, contrast_curve
+from cdi_models.adi.sky import Scores, Sky
+from cdi_models.adi.speckles import Speckles
+from cdi_models.adi.throughput import expected_throughput, measure_errors
+from cdi_models.differential.sequence import Sequence
+from cdi_rtc.errors import InputError
+from cdi_rtc.psf import point_source
+
+MOST_SOURCES = 100
+MOST_SAMPLES = 1_000_000_000  # channels x frames x pixels, once the channels are aligned
+LEAST_THRESHOLD = 3.0
+_FITTED_FROM_SNR = 4.5  # a source in the speckle estimate holds its own score down
+_MOST_ROUNDS = 4
+_MOST_THREADS = 8
+
+# Maps of the calibrated score, with the motion as it is and reversed, from the residuals.
+Detector = Callable[[Sky, NDArray], tuple[NDArray, NDArray]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchSettings:
+    mixture: Mixture = field(default_factory=Mixture.of)
+    threshold: float = 5.0
+    spectrum: tuple[float, ...] | None = None  # the relative contrast expected in each channel; None is flat
+    shuffles: int = 2
+    seed: int = 0
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        if not self.threshold >= LEAST_THRESHOLD:
+            raise InputError(f"the threshold must be at least {LEAST_THRESHOLD:g}, not {self.threshold:g}")
+
+
+class _Pass(NamedTuple):
+    """The sequence less some sources, and what the models make of it."""
+
+    residuals: NDArray
+    b: NDArray
+    scores: Scores
+    snr: NDArray
+    null: NDArray
+
+
+@contextmanager
+def opened(sequence: Sequence, settings: SearchSettings) -> Iterator[Sky]:
+    """The sequence ready to be searched. Patches are shared among threads, which suits them better than BLAS's own."""
+    spectrum = check(sequence, settings)
+    threads = settings.threads or min(os.cpu_count() or 1, _MOST_THREADS)
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
+        yield Sky(Speckles(sequence, pool if threads > 1 else None), spectrum)
+
+
+def check(sequence: Sequence, settings: SearchSettings) -> NDArray:
+    """Refuse what cannot be searched, and return the spectrum with a mean of 1."""
+    spectrum = np.array(settings.spectrum or [1.0] * sequence.channels, float)
+    zoom = sequence.wavelengths.max() / sequence.wavelengths.min()
+    if len(spectrum) != sequence.channels:
+        raise InputError(f"the spectrum has {len(spectrum)} values for {sequence.channels} channels")
+    if not (np.isfinite(spectrum).all() and spectrum.min() >= 0 and spectrum.any()):
+        raise InputError("the spectrum's values must be zero or more, and not all zero")
+    if sequence.cube.size * zoom**2 > MOST_SAMPLES:
+        raise InputError(f"a cube of shape {sequence.cube.shape} is over {MOST_SAMPLES:,} samples; crop or bin it")
+    turned = abs(sequence.turns - sequence.turns[0]).max()
+    if max(turned, zoom - 1) * np.hypot(*sequence.shape) / 2 < 0.05 * sequence.fwhm_px:
+        raise InputError("the angles hardly change, so a planet cannot be told from a speckle; are they in degrees?")
+    return spectrum / spectrum.mean()
+
+
+def snr_map(sequence: Sequence, settings: SearchSettings | None = None, detector: Detector | None = None) -> NDArray:
+    """Only the calibrated score, with no source fitted."""
+    settings = settings or SearchSettings()
+    with opened(sequence, settings) as sky:
+        return _look(sky, sky.speckles.residuals, settings.mixture, detector).snr
+
+
+def search(
+    sequence: Sequence,
+    settings: SearchSettings | None = None,
+    detector: Detector | None = None,
+    report: Callable[[str], None] = lambda stage: None,
+) -> Result:
+    """Find and measure point sources. A `detector` replaces the score map; `report` hears of each stage."""
+    settings = settings or SearchSettings()
+    report("Aligning")
+    with opened(sequence, settings) as sky:
+        sources, first_snr, last = _find(sky, settings, detector, report)
+        report("Measuring errors")
+        errors = measure_errors(sky, settings.mixture, last.residuals, last.b, last.scores, sources)
+        report("Calibrating false alarms")
+        rng = np.random.default_rng(settings.seed)
+        shuffled = [sky.shuffled(last.b, last.scores, rng) for _ in range(0 if detector else settings.shuffles)]
+    false_alarms = FalseAlarms.measure([last.null, *shuffled], sky.fwhm_px)
+    contrasts = sources.contrasts.mean(axis=1)
+    snr = np.fmax(contrasts / errors.contrast, first_snr if detector else 0)
+    listed = (snr >= settings.threshold) & np.isfinite(errors.contrast)
+    return Result(
+        last.snr + _images(sequence, sources.offsets, snr),
+        last.scores.snr * errors.everywhere + _images(sequence, sources.offsets, contrasts),
+        errors.everywhere,
+        last.null,
+        candidate_table(
+            sequence, sources.only(listed), errors.contrast[listed], snr[listed], errors.widths_px[listed], false_alarms
+        ),
+        contrast_curve(sequence, errors.everywhere),
+    )
+
+
+def _look(sky: Sky, residuals: NDArray, mixture: Mixture, detector: Detector | None) -> _Pass:
+    b, a = sky.speckles.respond(residuals, mixture)
+    scores = sky.scores(b, a)
+    return _Pass(residuals, b, scores, *(detector(sky, residuals) if detector else (scores.snr, scores.null)))
+
+
+def _find(
+    sky: Sky, settings: SearchSettings, detector: Detector | None, report: Callable[[str], None]
+) -> tuple[Sources, NDArray, _Pass]:
+    """The fitted sources, the score at which each was found, and the pass without them."""
+    speckles, mixture = sky.speckles, settings.mixture
+    sources, first_snr = Sources(np.empty(0, complex), np.empty((0, len(sky.spectrum)))), np.empty(0)
+    report("Modelling the speckles")
+    last = _look(sky, speckles.residuals, mixture, detector)
+    for _ in range(_MOST_ROUNDS):
+        offsets = _new_peaks(sky, last, sources.offsets, min(settings.threshold, _FITTED_FROM_SNR))
+        if not len(offsets):
+            break
+        report(f"Fitting {len(sources.offsets) + len(offsets)} source(s)")
+        throughput, scatter = expected_throughput(last.scores), last.scores.scatter
+        contrasts = sky.at(last.scores.b / last.scores.a / throughput, offsets)
+        sources = sources.plus(Sources(offsets, np.outer(contrasts, sky.spectrum)))
+        first_snr = np.append(first_snr, sky.at(last.snr, offsets))
+        del last  # two cubes fewer in memory
+        sources = fit(sky, mixture, sources, sky.at(throughput, sources.offsets), sky.at(scatter, sources.offsets))
+        present = sources.contrasts.any(axis=1)
+        sources, first_snr = sources.only(present), first_snr[present]
+        last = _look(
+            sky, speckles.with_sources(speckles.residuals, sources.offsets, -sources.contrasts), mixture, detector
+        )
+    return sources, first_snr, last
+
+
+def _new_peaks(sky: Sky, last: _Pass, known: NDArray, least_snr: float) -> NDArray:
+    """Peaks clear of the known sources. Those much fainter than the highest may be its echoes, and wait their turn."""
+    at = peaks(np.where(last.scores.b > 0, last.snr, np.nan), sky.fwhm_px, least_snr)
+    offsets, heights = sky.offsets[at], last.snr[at]
+    clear = abs(offsets[:, None] - known).min(axis=1, initial=np.inf) > sky.fwhm_px
+    return offsets[clear & (heights > 0.3 * heights[clear].max(initial=0))][: MOST_SOURCES - len(known)]
+
+
+def _images(sequence: Sequence, offsets: NDArray, heights: NDArray) -> NDArray:
+    """The fitted sources drawn back into a map, as Gaussians: the PSF's rings would look like more sources."""
+    axis = np.arange(-(reach := int(2 * sequence.fwhm_px) + 2), reach + 1)
+    blob = 0.5 ** ((axis**2 + axis[:, None] ** 2) / (sequence.fwhm_px / 2) ** 2)
+    total = np.zeros(sequence.shape)
+    for at, height in zip((sequence.star + offsets).tolist(), heights, strict=True):
+        total += height * point_source(blob, sequence.shape, at.real, at.imag)
+    return total

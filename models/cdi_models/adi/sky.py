@@ -1,0 +1,109 @@
+"""Summing the frames' responses along each north-up position's track, into a calibrated score."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from cdi_models.adi.calibration import Rings
+from cdi_models.adi.speckles import Speckles
+from cdi_models.differential.geometry import offsets_from, sample_turned
+from cdi_rtc.errors import InputError
+
+_FRAMES_AT_ONCE = 32
+_NEAREST_FIRST = np.array(sorted(offsets_from(3 + 3j, (7, 7)).ravel(), key=abs))
+
+
+class Scores(NamedTuple):
+    """North-up maps: b and a summed over the frames, and the measured scatter of b / sqrt(a)."""
+
+    b: NDArray
+    a: NDArray
+    scatter: NDArray
+    null: NDArray  # the score with the motion reversed
+
+    @property
+    def snr(self) -> NDArray:
+        return self.b / self.noise
+
+    @property
+    def noise(self) -> NDArray:
+        """The standard deviation of b."""
+        return np.sqrt(self.a) * self.scatter
+
+
+class Sky:
+    """The north-up frame of a sequence, searched for sources of a given `spectrum` (a contrast for each channel)."""
+
+    def __init__(self, speckles: Speckles, spectrum: NDArray) -> None:
+        sequence = speckles.sequence
+        self.speckles, self.spectrum, self.fwhm_px = speckles, spectrum, sequence.fwhm_px
+        self.offsets = offsets_from(sequence.star, sequence.shape)
+        self.rings = Rings(abs(self.offsets), self.fwhm_px)
+        # Turning and magnifying the other way smears real sources, and keeps the noise's memory from frame to frame.
+        self.reversed_turns = speckles.zooms.max() / speckles.turns
+        seen = ndimage.uniform_filter(speckles.seen.mean(axis=1, dtype=np.float32), (1, 3, 3))
+        self._searched, self._searched_reversed = (
+            (self.total(seen, turns).mean(axis=0) >= sequence.frames / 2) & (abs(self.offsets) >= self.fwhm_px)
+            for turns in (speckles.turns, self.reversed_turns)
+        )
+        if not self._searched.any():
+            raise InputError("no position beyond one FWHM from the star is measured in at least half of the frames")
+
+    def total(self, images: NDArray, turns: NDArray, offsets: NDArray | None = None) -> NDArray:
+        """For each channel, the sum over the frames at north-up offsets. A channel may have one image for all frames."""
+        speckles, offsets = self.speckles, self.offsets if offsets is None else offsets
+        frames = np.broadcast_to(images if images.ndim == 4 else images[:, None], speckles.seen.shape)
+        starts = range(0, frames.shape[1], _FRAMES_AT_ONCE)
+        parts = [(c, slice(t, t + _FRAMES_AT_ONCE)) for c in range(len(frames)) for t in starts]
+        sums = speckles.map(partial(_sum_part, frames, speckles.star, speckles.by_channel(turns), offsets), parts)
+        total = np.zeros((len(frames), *offsets.shape))
+        for (channel, _), part in zip(parts, sums, strict=True):
+            total[channel] += part
+        return total
+
+    def summed_b(self, b: NDArray, turns: NDArray, offsets: NDArray | None = None) -> NDArray:
+        return np.tensordot(self.spectrum, self.total(b, turns, offsets), 1)
+
+    def summed_a(self, a: NDArray, turns: NDArray, offsets: NDArray | None = None) -> NDArray:
+        total = np.tensordot(self.spectrum**2, self.total(a, turns, offsets), 1)
+        return np.where(total > 0, total, np.nan)
+
+    def scores(self, b: NDArray, a: NDArray) -> Scores:
+        """The scatter is taken from both senses of rotation: halos and discs that turn with the sky show in one."""
+        turns, backwards = self.speckles.turns, self.reversed_turns
+        summed_b, summed_a = self.summed_b(b, turns), np.where(self._searched, self.summed_a(a, turns), np.nan)
+        null = np.where(self._searched_reversed, self.summed_b(b, backwards), np.nan) / np.sqrt(
+            self.summed_a(a, backwards)
+        )
+        scatter = self.rings.scatter(np.array([summed_b / np.sqrt(summed_a), null]))
+        return Scores(summed_b, summed_a, scatter, null / scatter)
+
+    def shuffled(self, b: NDArray, scores: Scores, rng: np.random.Generator) -> NDArray:
+        """One more map without planets, from the frames in a random order."""
+        turns = rng.permuted(self.speckles.by_channel(self.speckles.turns), axis=1).ravel()
+        null = self.summed_b(b, turns) / np.sqrt(scores.a)
+        return null / self.rings.scatter(null)
+
+    def at(self, image: NDArray, offsets: NDArray) -> NDArray:
+        """A north-up map at the pixel nearest to each offset, or else at a measured one next to it; or else NaN."""
+        at = (offsets - self.offsets[0, 0]).round()[:, None] + _NEAREST_FIRST
+        values = ndimage.map_coordinates(image, [at.imag, at.real], order=0, cval=np.nan)
+        return values[np.arange(len(at)), np.isfinite(values).argmax(axis=1)]
+
+    def near(self, offsets: NDArray, reach_px: float) -> NDArray:
+        """The pixels of the aligned images that sources at these offsets come close to."""
+        speckles = self.speckles
+        tracks, mask = speckles.star + np.outer(offsets, speckles.turns), np.zeros(speckles.shape, bool)
+        rows, columns = (
+            np.clip(at.round(), 0, side - 1) for at, side in zip((tracks.imag, tracks.real), mask.shape, strict=True)
+        )
+        mask[rows.astype(int), columns.astype(int)] = True
+        return ndimage.maximum_filter(mask, 2 * round(reach_px) + 1)
+
+
+def _sum_part(frames: NDArray, star: complex, turns: NDArray, offsets: NDArray, part: tuple[int, slice]) -> NDArray:
+    samples = sample_turned(frames[part], star, turns[part], offsets)
+    return samples.sum(axis=0, where=np.isfinite(samples))

@@ -1,0 +1,150 @@
+"""A sequence with its speckles aligned and evened out, and each frame's response to a point source."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import fft
+
+from cdi_models.adi import published
+from cdi_models.adi.gaussians import Algebra, noise_floor_ridge, whitened
+from cdi_models.adi.mixture import SCALES_PX, Mixture
+from cdi_models.adi.patches import OVERLAP, Tiling, gather, scatter
+from cdi_models.differential.aligned import AlignedImages
+from cdi_models.differential.geometry import interpolation_matrix
+from cdi_models.differential.sequence import Sequence
+from cdi_rtc.errors import InputError
+
+_SAMPLES_AT_ONCE = 512  # of each patch of an orbit: keeps a batch in the processor's cache
+_FRAMES_AT_ONCE = 16
+_FILTER_REACH_FWHM = 2.5
+
+
+class Speckles:
+    """`residuals` is (channels x frames, y, x): the aligned images over their channel's level, less their mean.
+
+    A source at north-up offset z from the star is at `star + turns[i] * z` in image i. Gaps hold zeros.
+    """
+
+    def __init__(self, sequence: Sequence, pool: Executor | None = None) -> None:
+        aligned = AlignedImages(sequence)
+        self.sequence, self.star, self.turns, self.zooms = sequence, aligned.star, aligned.turns, aligned.zooms
+        self.map: Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]] = pool.map if pool else map
+        self.shape = aligned.images.shape[1], aligned.images.shape[2]
+        images = self.by_channel(aligned.images)
+        self.seen = ~self.by_channel(aligned.missing) & (np.ptp(images, axis=1, keepdims=True) > 0)
+        if not self.seen.any():
+            raise InputError("no pixel of the cube changes from frame to frame")
+        self.gains = _gains(images, self.seen.any(axis=1), aligned.radius_px)
+        self._counts = np.maximum(self.seen.sum(axis=(0, 1)), 1).astype(np.float32)
+        self.residuals = np.zeros_like(aligned.images)
+        self._add(self.residuals, images.copy())
+        self.tilings = {scale: Tiling(self.shape, self.star, scale) for scale in SCALES_PX}
+        self._reach_px = int(np.ceil(max(sequence.psf.shape[1:]) // 2 * self.zooms.max()))
+        reach_px = min(self._reach_px, int(_FILTER_REACH_FWHM * sequence.fwhm_px * self.zooms.max()))
+        self.psfs = np.array([self._stamps(c, np.zeros(1), reach_px)[0] for c in range(sequence.channels)], np.float32)
+
+    def by_channel(self, images: NDArray) -> NDArray:
+        return images.reshape(self.sequence.channels, self.sequence.frames, *images.shape[1:])
+
+    def with_sources(self, residuals: NDArray, offsets: ArrayLike, contrasts: ArrayLike) -> NDArray:
+        """A copy of `residuals` with sources added at offsets x + iy; `contrasts` is (sources, channels)."""
+        light, reach_px = np.zeros(self.seen.shape, np.float32), self._reach_px
+        for offset, spectrum in zip(np.asarray(offsets), np.asarray(contrasts), strict=True):
+            for channel, track in enumerate(self.by_channel(self.star + self.turns * offset)):
+                stamps = spectrum[channel] * self._stamps(channel, track - track.round(), reach_px)
+                for frame, stamp, at in zip(light[channel], stamps, track.round().tolist(), strict=True):
+                    top, left = int(at.imag) - reach_px, int(at.real) - reach_px
+                    window = frame[max(top, 0) : max(top + len(stamp), 0), max(left, 0) : max(left + len(stamp), 0)]
+                    window += stamp[max(-top, 0) :, max(-left, 0) :][: window.shape[0], : window.shape[1]]
+        result = residuals.copy()
+        self._add(result, light)
+        return result
+
+    def respond(self, residuals: NDArray, mixture: Mixture, near: NDArray | None = None) -> tuple[NDArray, NDArray]:
+        """The paper's b (channels, frames, y, x) and a (channels, y, x); valid only at the pixels `near`, if given.
+
+        By default a is the variance of b over the frames. That is what h' C^-1 h would be if C were known and no
+        patches overlapped, and it stays true when neither holds.
+        """
+        b = self.by_channel(self._whitened(residuals, mixture, self.seen.any(axis=(0, 1)) if near is None else near))
+        starts = range(0, self.sequence.frames, _FRAMES_AT_ONCE)
+        list(
+            self.map(
+                partial(self._filter, b), [(c, slice(t, t + _FRAMES_AT_ONCE)) for c in range(len(b)) for t in starts]
+            )
+        )
+        if not mixture.published:
+            return b, np.einsum("ctyx,ctyx->cyx", b, b) / self.sequence.frames
+        a = [
+            sum(
+                published.information(residuals, self.tilings[scale], row, psf)
+                for scale, row in mixture.weights.items()
+            )
+            for psf in self.psfs
+        ]
+        return b, np.array(a) * self.gains[:, 0] ** 2
+
+    def _add(self, residuals: NDArray, light: NDArray) -> None:
+        """Add `light`, which is used up, as the residuals hold it. All channels share a mean: that is the SDI."""
+        light *= self.gains
+        light *= self.seen
+        light -= light.sum(axis=(0, 1)) / self._counts
+        light *= self.seen
+        residuals += light.reshape(residuals.shape)
+
+    def _stamps(self, channel: int, shifts: NDArray, reach_px: int) -> NDArray:
+        """A channel's magnified PSF, moved by each of `shifts` (x + iy)."""
+        psf, axis = self.sequence.psf[channel], np.arange(-reach_px, reach_px + 1)
+        along_y, along_x = (
+            interpolation_matrix((axis - shift[:, None]) / self.zooms[channel] + side // 2, side)
+            for shift, side in zip((shifts.imag, shifts.real), psf.shape, strict=True)
+        )
+        return along_y @ psf @ along_x.mT
+
+    def _whitened(self, residuals: NDArray, mixture: Mixture, near: NDArray) -> NDArray:
+        total, step = np.zeros_like(residuals), max(1, _SAMPLES_AT_ONCE // len(residuals))
+        for scale in mixture.weights:
+            tiling = self.tilings[scale]
+            bins, corners = tiling.binned(residuals), tiling.touching(near)
+            batches = [corners[start : start + step] for start in range(0, len(corners), step)]
+            summed = total if tiling.bin_px == 1 else np.zeros_like(bins)
+            for batch, patches in zip(batches, self.map(partial(_whiten, bins, mixture, scale), batches), strict=True):
+                scatter(patches, batch, summed)
+            if summed is not total:
+                tiling.add_unbinned(summed, total)
+        return total
+
+    def _filter(self, images: NDArray, part: tuple[int, slice]) -> None:
+        """Correlate some of the whitened images with their PSF, in place."""
+        psf, reach_px = self.psfs[part[0]], self.psfs.shape[1] // 2
+        padded = [fft.next_fast_len(max(side + reach_px, len(psf)), real=True) for side in self.shape]
+        spectra = fft.rfft2(images[part] * self.seen[part] * self.gains[part[0]], padded)
+        spectra *= fft.rfft2(psf[::-1, ::-1], padded)
+        images[part] = fft.irfft2(spectra, padded)[:, reach_px:, reach_px:][:, : self.shape[0], : self.shape[1]]
+
+
+def _whiten(bins: NDArray, mixture: Mixture, scale_px: int, corners: NDArray) -> NDArray:
+    features, projection = gather(bins, corners), mixture.projections.get(scale_px)
+    weights = {fold: weight / OVERLAP for fold, weight in mixture.weights[scale_px].items()}
+    ridge = published.closed_form_ridge if mixture.published else noise_floor_ridge
+    if projection is None:
+        return whitened(features, len(bins), weights, ridge, Algebra())
+    return whitened(features @ projection.T, len(bins), weights, ridge, Algebra()) @ projection
+
+
+def _gains(images: NDArray, seen: NDArray, radius_px: NDArray) -> NDArray:
+    """(channels, 1, y, x): one over each channel's level. It is a median in each ring, which a planet cannot move."""
+    rings = radius_px.round().astype(int)
+    gains = np.zeros((len(images), 1, *rings.shape), np.float32)
+    for gain, frames, usable in zip(gains, images, seen, strict=True):
+        if usable.any():
+            power, ring = np.einsum("tyx,tyx->yx", frames, frames, dtype=float)[usable] / len(frames), rings[usable]
+            radii, counts = np.unique(ring, return_counts=True)
+            medians = power[np.lexsort((power, ring))][counts.cumsum() - (counts + 1) // 2]
+            smoothed = np.convolve(np.pad(np.log(medians), 2, "edge"), np.full(5, 0.2), "valid")
+            gain[0] = np.exp(-0.5 * np.interp(radius_px, radii, smoothed))
+    return gains

@@ -1,0 +1,75 @@
+"""What survives of a planet. The speckle model absorbs part of every source, so errors come from injected ones."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_models.adi.fitting import Sources, cross
+from cdi_models.adi.mixture import Mixture
+from cdi_models.adi.sky import Scores, Sky
+
+PROBE_SNR = 5.0
+_AZIMUTHS = 34
+_GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
+
+
+class Errors(NamedTuple):
+    """Standard errors of the contrast: a north-up map, and one for each fitted source."""
+
+    everywhere: NDArray
+    contrast: NDArray
+    widths_px: NDArray  # (sources, 2): a source's radial and tangential position errors, times its S/N
+
+
+def expected_throughput(scores: Scores) -> NDArray:
+    """b / a per unit contrast, roughly: an efficient score responds to a signal as much as it varies without one."""
+    return scores.scatter**2
+
+
+def probes(sky: Sky, snr: NDArray, avoided: NDArray) -> NDArray:
+    """Offsets on a spiral over the searched pixels, as far as it can from the tracks of the `avoided` and their twins."""
+    chosen: list[complex] = []
+    radius_px, last_px = abs(sky.offsets)[np.isfinite(snr)].min() + 0.4 * sky.fwhm_px, sky.rings.radii_px[-1]
+    while radius_px < last_px:
+        ring = (radius_px * np.exp(1j * _GOLDEN_ANGLE * (len(chosen) + np.arange(_AZIMUTHS)))).round()
+        ring = ring[np.isfinite(sky.at(snr, ring))]
+        others = np.concatenate([avoided, chosen[-2:]])
+        clearance = np.minimum(abs(ring[:, None] - others), abs(ring[:, None] + others)).min(axis=1, initial=np.inf)
+        if len(ring):
+            chosen.append(ring[np.minimum(clearance, 4 * sky.fwhm_px).argmax()])
+        radius_px += max(0.8 * sky.fwhm_px, 0.12 * radius_px)
+    return np.array(chosen, complex)
+
+
+def measure_errors(sky: Sky, mixture: Mixture, clean: NDArray, b: NDArray, scores: Scores, found: Sources) -> Errors:
+    """Inject faint sources into the `clean` residuals, on a spiral and where sources were found, and see them back."""
+    speckles, count = sky.speckles, len(found.offsets)
+    offsets = np.concatenate([found.offsets, probes(sky, scores.snr, found.offsets)])
+    unit_error, scatter = scores.noise / scores.a, sky.at(scores.scatter, offsets)
+    contrasts = PROBE_SNR * sky.at(unit_error / expected_throughput(scores), offsets)
+    contrasts[:count] = np.fmin(contrasts[:count], found.contrasts.mean(axis=1))
+
+    injected = speckles.with_sources(clean, offsets, np.outer(contrasts, sky.spectrum))
+    new_b, new_a = speckles.respond(injected, mixture)
+    points, step_px = cross(sky, offsets)
+    after = sky.summed_b(new_b, speckles.turns, points) / np.sqrt(sky.summed_a(new_a, speckles.turns, offsets))[:, None]
+    gained = after - sky.summed_b(b, speckles.turns, points) / np.sqrt(sky.at(scores.a, offsets))[:, None]
+    errors = contrasts * scatter / np.where(gained[:, 0] > 0, gained[:, 0], np.nan)
+
+    curvature = (2 - gained[:count, 1:].reshape(-1, 2, 2).sum(axis=2) / gained[:count, :1]) / step_px**2
+    widths_px = 1 / np.sqrt(np.maximum(curvature, 1 / sky.fwhm_px**2))
+    excess = np.log(errors * sky.at(expected_throughput(scores) / unit_error, offsets))
+    profile = _smooth(abs(offsets), excess, sky.rings.radii_px, sky.fwhm_px)
+    return Errors(
+        unit_error / expected_throughput(scores) * np.exp(sky.rings.spread(profile)), errors[:count], widths_px
+    )
+
+
+def _smooth(radii_px: NDArray, values: NDArray, wanted_px: NDArray, fwhm_px: float) -> NDArray:
+    known = np.isfinite(values)
+    if not known.any():
+        return np.full(len(wanted_px), np.nan)
+    apart = np.log((wanted_px[:, None] + fwhm_px) / (radii_px[known] + fwhm_px)) / 0.2
+    weights = np.exp(-0.5 * (apart**2 - (apart**2).min(axis=1, keepdims=True)))
+    return weights @ values[known] / weights.sum(axis=1)

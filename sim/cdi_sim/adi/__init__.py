@@ -1,0 +1,1 @@
+"""Simulated ADI and ASDI sequences: a pupil-tracking telescope behind adaptive optics, without probes."""

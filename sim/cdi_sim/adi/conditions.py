@@ -1,0 +1,63 @@
+"""What describes one simulated observation, and a way to draw varied ones."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conditions:
+    """Instrument, weather and exposure. Wavefront errors are rms; light is relative to the unocculted star's peak."""
+
+    frames: int = 64
+    size_px: int = 96
+    wavelengths_nm: tuple[float, ...] = (1593.0,)
+    sampling_px: float = 3.4  # pixels per lambda/D at the first wavelength
+    rotation_deg: float = 40.0
+    obscuration: float = 0.15
+    coronagraph_leak: float = 0.03  # fraction of the star's amplitude that gets through; 1 is no coronagraph
+    static_nm: float = 30.0
+    slow_nm: float = 10.0  # drifts over the whole sequence
+    fast_nm: float = 3.0  # quasi-static too, but renewed every `fast_lifetime` frames
+    fast_lifetime: float = 4.0
+    amplitude_error: float = 0.02
+    atmosphere_nm: float = 70.0
+    atmosphere_screens: float = 300.0  # independent screens in one exposure
+    seeing_scatter: float = 0.2  # of the logarithm of the atmospheric residual, between frames
+    wind_elongation: float = 2.0
+    jitter_lod: float = 0.02
+    peak_photons: float = 2e7
+    background_noise: float = 2e-6
+
+    @property
+    def angles_deg(self) -> np.ndarray:
+        """Parallactic angles through the meridian, where the field turns fastest."""
+        return self.rotation_deg / 2 * np.arctan(np.linspace(-0.8, 0.8, self.frames)) / np.arctan(0.8)
+
+
+def random_conditions(rng: np.random.Generator, **fixed: Any) -> Conditions:
+    """Conditions from good to poor, from extreme adaptive optics to a bright sky and no coronagraph."""
+
+    def between(low: float, high: float) -> float:
+        return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+    drawn = Conditions(
+        sampling_px=rng.uniform(2.6, 5.0),
+        rotation_deg=between(10, 100) * rng.choice([-1, 1]),
+        obscuration=rng.uniform(0.1, 0.3),
+        coronagraph_leak=between(0.01, 0.5),
+        static_nm=between(15, 50),
+        slow_nm=between(3, 15),
+        fast_nm=between(1, 6),
+        fast_lifetime=between(1, 10),
+        amplitude_error=between(0.005, 0.04),
+        atmosphere_nm=between(40, 110),
+        atmosphere_screens=between(100, 2000),
+        seeing_scatter=between(0.05, 0.35),
+        wind_elongation=between(1, 3),
+        jitter_lod=between(0.005, 0.05),
+        peak_photons=between(3e6, 3e8),
+        background_noise=between(5e-7, 2e-5),
+    )
+    return replace(drawn, **fixed)

@@ -1,0 +1,126 @@
+"""Planet-free frames of a star, by Fraunhofer propagation of an evolving wavefront.
+
+A long exposure holds the quasi-static speckles, the smooth halo of the atmosphere, and what is left of the
+atmosphere's speckles, alone and pinned to the others, after averaging a finite number of screens.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+
+from cdi_sim.adi.conditions import Conditions
+
+_PSF_RADIUS_LOD = 4
+_CONTROL_RADIUS_LOD = 20  # the adaptive optics correct nothing beyond
+
+
+class Observation(NamedTuple):
+    """The star is at pixel n // 2; turning frame i counter-clockwise by angle i puts north up."""
+
+    cube: NDArray  # (channels, frames, y, x)
+    angles_deg: NDArray
+    psf: NDArray  # (channels, y, x), peak 1
+    wavelengths_nm: NDArray
+
+
+def observe(conditions: Conditions, rng: np.random.Generator) -> Observation:
+    """One planet-free sequence."""
+    telescope = _Telescope(conditions)
+    quasi_static_nm = _quasi_static_nm(conditions, telescope, rng)
+    power = _atmosphere_power(conditions, telescope, rng)
+    atmosphere_nm = telescope.screens(power, rng)
+    pupil = telescope.pupil * (1 + conditions.amplitude_error * telescope.power_law(-1.0, 1, rng))
+    transmission = np.exp(0.1 * conditions.seeing_scatter * _drifting(rng.normal(size=conditions.frames), 10))
+    cube, psfs = [], []
+    for wavelength_nm in conditions.wavelengths_nm:
+        sampling_px = conditions.sampling_px * wavelength_nm / conditions.wavelengths_nm[0]
+        wavenumber = 2 * np.pi / wavelength_nm
+        field = pupil * np.exp(1j * np.float32(wavenumber) * quasi_static_nm)
+        static = telescope.focus(telescope.occult(field), sampling_px, conditions.size_px)
+        turbulent = wavenumber * telescope.focus(
+            telescope.occult(1j * field * atmosphere_nm), sampling_px, conditions.size_px
+        )
+        halo = wavenumber**2 * telescope.halo(power, sampling_px, conditions.size_px)
+        flicker = (abs(static + turbulent) ** 2 - abs(static) ** 2 - halo) / np.sqrt(conditions.atmosphere_screens)
+        light = np.maximum(abs(static) ** 2 + halo + flicker, 0) * transmission[:, None, None]
+        noise = np.sqrt(light / conditions.peak_photons + conditions.background_noise**2)
+        cube.append((light + noise * rng.standard_normal(light.shape, np.float32)).astype(np.float32))
+        psfs.append(abs(telescope.focus(telescope.pupil, sampling_px, telescope.psf_size_px)) ** 2)
+    return Observation(np.array(cube), conditions.angles_deg, np.array(psfs), np.array(conditions.wavelengths_nm))
+
+
+class _Telescope:
+    """The pupil, sampled finely enough for the frame. Screens live on a periodic grid twice as wide."""
+
+    def __init__(self, conditions: Conditions) -> None:
+        self.side = fft.next_fast_len(max(32, round(1.25 * conditions.size_px / conditions.sampling_px)), real=True)
+        self.axis = ((np.arange(self.side) + 0.5) / self.side - 0.5).astype(np.float32)
+        radius = 2 * np.hypot(self.axis, self.axis[:, None])
+        rim = np.minimum(1 - radius, radius - conditions.obscuration)
+        self.pupil = np.clip(rim * self.side / 2 + 0.5, 0, 1)
+        self.leak = conditions.coronagraph_leak
+        self.frequency_lod = fft.fftfreq(2 * self.side, 1 / self.side).astype(np.float32)
+        widest_px = conditions.sampling_px * max(conditions.wavelengths_nm) / conditions.wavelengths_nm[0]
+        self.psf_size_px = 2 * round(_PSF_RADIUS_LOD * widest_px) + 1
+
+    def screens(self, power: NDArray, rng: np.random.Generator) -> NDArray:
+        """A random screen for each spectrum, with the spectrum's sum as its variance."""
+        noise = rng.standard_normal((*power.shape, 2), np.float32).view(np.complex64)[..., 0]
+        return fft.fft2(np.sqrt(power) * noise).real[:, : self.side, : self.side]
+
+    def power_law(self, slope: float, count: int, rng: np.random.Generator) -> NDArray:
+        """Screens of unit variance whose power falls with that power of the spatial frequency."""
+        power = (1 + self.frequency_lod**2 + self.frequency_lod[:, None] ** 2) ** (slope / 2)
+        return self.screens(np.broadcast_to(power / power.sum(), (count, *power.shape)), rng)
+
+    def occult(self, field: NDArray) -> NDArray:
+        """An ideal coronagraph removes the part of the field that is flat across the pupil."""
+        flat = (field * self.pupil).sum(axis=(-2, -1), keepdims=True) / (self.pupil**2).sum()
+        return field - (1 - self.leak) * flat * self.pupil
+
+    def focus(self, field: NDArray, sampling_px: float, size_px: int) -> NDArray:
+        transform = _fourier_matrix(self.axis, sampling_px, size_px)
+        return transform @ field @ transform.T / self.pupil.sum()
+
+    def halo(self, power: NDArray, sampling_px: float, size_px: int) -> NDArray:
+        """The mean image of weak screens: the transform of their covariance times the pupil's autocorrelation."""
+        overlap = fft.ifft2(abs(fft.fft2(self.pupil, (2 * self.side,) * 2)) ** 2).real
+        transform = _fourier_matrix(fft.fftfreq(2 * self.side, 1 / 2), sampling_px, size_px)
+        return (transform @ (fft.fft2(power).real * overlap) @ transform.T).real / self.pupil.sum() ** 2
+
+
+def _fourier_matrix(pupil_axis: NDArray, sampling_px: float, size_px: int) -> NDArray:
+    angle_lod = (np.arange(size_px) - size_px // 2) / sampling_px
+    return np.exp(-2j * np.pi * np.outer(angle_lod, pupil_axis)).astype(np.complex64)
+
+
+def _drifting(shocks: NDArray, lifetime_frames: float) -> NDArray:
+    """Independent draws turned into a stationary first-order autoregression of the same variance."""
+    memory, series = float(np.exp(-1 / lifetime_frames)), shocks.copy()
+    for frame in range(1, len(series)):
+        series[frame] = memory * series[frame - 1] + (1 - memory**2) ** 0.5 * shocks[frame]
+    return series
+
+
+def _quasi_static_nm(conditions: Conditions, telescope: _Telescope, rng: np.random.Generator) -> NDArray:
+    count = conditions.frames
+    slow = _drifting(telescope.power_law(-2.5, count, rng), count)
+    fast = _drifting(telescope.power_law(-2.5, count, rng), conditions.fast_lifetime)
+    tip, tilt = conditions.jitter_lod * conditions.wavelengths_nm[0] * rng.standard_normal((2, count, 1, 1), np.float32)
+    static = conditions.static_nm * telescope.power_law(-2.0, 1, rng)
+    pointing = tip * telescope.axis + tilt * telescope.axis[:, None]
+    return static + conditions.slow_nm * slow + conditions.fast_nm * fast + pointing
+
+
+def _atmosphere_power(conditions: Conditions, telescope: _Telescope, rng: np.random.Generator) -> NDArray:
+    """Each frame's spectrum of the residual wavefront: servo lag along a wind that turns with the sky, and fitting."""
+    count, along_x, along_y = conditions.frames, telescope.frequency_lod, telescope.frequency_lod[:, None]
+    wind = rng.uniform(0, np.pi) - np.radians(conditions.angles_deg) + 0.2 * _drifting(rng.normal(size=count), 10)
+    wind = wind.astype(np.float32)[:, None, None]
+    downwind, radius = along_x * np.cos(wind) + along_y * np.sin(wind), np.hypot(along_x, along_y)
+    lag = (radius**2 + (conditions.wind_elongation**2 - 1) * downwind**2) / conditions.wind_elongation**2
+    power = (1 + radius**2) ** (-11 / 6) * np.where(radius < _CONTROL_RADIUS_LOD, lag, _CONTROL_RADIUS_LOD**2 * 2)
+    strength_nm = conditions.atmosphere_nm * np.exp(conditions.seeing_scatter * _drifting(rng.normal(size=count), 3))
+    return (power * (strength_nm**2 / power.sum(axis=(1, 2)))[:, None, None]).astype(np.float32)
