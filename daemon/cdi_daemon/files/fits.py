@@ -9,7 +9,6 @@ import math
 import os
 import re
 import warnings
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,7 +26,6 @@ MAX_EXTENSIONS = 1000
 MAX_VALUES = 2**30  # held in memory at once; a streamed file may be of any length
 
 _STORED_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
-_DAMAGE = (OSError, EOFError, ValueError, TypeError, KeyError, zlib.error, fits.VerifyError, AstropyWarning)
 
 
 @contextmanager
@@ -38,9 +36,9 @@ def _naming_damage(path: Path) -> Iterator[None]:
         warnings.filterwarnings("error", "Error validating header")
         try:
             yield
-        except (InputError, FileNotFoundError, PermissionError, IsADirectoryError):
+        except (InputError, FileNotFoundError, PermissionError, IsADirectoryError, MemoryError):
             raise
-        except _DAMAGE as error:
+        except Exception as error:  # a bad header can surface in Astropy as almost any type
             raise InputError(f"{path} is not a FITS file, or is truncated or damaged") from error
 
 
@@ -128,12 +126,19 @@ class FitsFile:
 
     def number(self, keyword: str) -> float | None:
         """A number in the primary header, or None if it is absent or has no value."""
-        try:
-            with _naming_damage(self.path):
-                value = self.header.get(keyword)
-            return None if value is None else float(value)
-        except ValueError:
-            raise InputError(f"{keyword} in {self.path} must be a number") from None
+        number = number_in(self.header, keyword)
+        if number is not None and math.isnan(number):
+            raise InputError(f"{keyword} in {self.path} must be a number")
+        return number
+
+
+def number_in(header: fits.Header, keyword: str) -> float | None:
+    """A card's number, which may be in quotes. None if it is absent or has no value; NaN if it is anything else."""
+    try:
+        value = header.get(keyword)
+        return None if value is None else float(value)
+    except (ValueError, TypeError, fits.VerifyError):
+        return math.nan
 
 
 @contextmanager

@@ -3,7 +3,9 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,35 +13,55 @@ from numpy.typing import NDArray
 from cdi_daemon.files.fits_stream import growing_image, header_of, new_fits, write_extension
 from cdi_daemon.files.frame_orders import Layout, Order, find_layout
 from cdi_daemon.files.stacks import Stack, open_stack
+from cdi_daemon.files.workspaces import is_workspace_name
 from cdi_rtc.errors import InputError
 from cdi_rtc.instrument import Instrument
 
 
-class Frames:
-    """The cycles of an open file or folder. Each is (states, y, x); a missing unprobed frame is NaN."""
+class Cycle(NamedTuple):
+    counts: NDArray  # (states, y, x); a missing unprobed frame is NaN
+    brightness: NDArray  # of each state, relative to the frame in which the instrument's PEAK holds
+    angle_deg: float | None
 
-    def __init__(self, stack: Stack, layout: Layout) -> None:
-        self._stack, self._layout = stack, layout
-        self.paths = stack.paths
-        self.has_unprobed = layout.has_unprobed
-        self.angles_deg = stack.angles_deg
-        if self.angles_deg is not None:
-            self.angles_deg = checked_angles(self.angles_deg, len(self), f"ANGLES in {stack.paths[0]}")
+
+@dataclass(frozen=True, eq=False)
+class Frames:
+    """The cycles of an open file or folder. Indexing and iterating give their counts."""
+
+    instrument: Instrument
+    stack: Stack
+    layout: Layout
+    angles_deg: NDArray | None
+
+    @property
+    def paths(self) -> list[Path]:
+        return self.stack.paths
+
+    @property
+    def has_unprobed(self) -> bool:
+        return self.layout.has_unprobed
+
+    def cycle(self, index: int) -> Cycle:
+        counts, exposures_s = self.stack.planes(*self.layout.span(range(len(self))[index]))
+        brightness = [self.instrument.camera.brightness(exposure_s, None) for exposure_s in exposures_s]
+        if not self.has_unprobed:
+            counts = np.concatenate([np.full((1, *counts.shape[1:]), np.nan, np.float32), counts])
+            brightness.insert(0, 1.0)
+        return Cycle(counts, np.array(brightness), None if self.angles_deg is None else float(self.angles_deg[index]))
 
     def __len__(self) -> int:
-        return self._layout.cycles
+        return self.layout.cycles
 
-    def __getitem__(self, cycle: int) -> NDArray:
-        frames = self._stack.planes(*self._layout.span(range(len(self))[cycle]))
-        if self.has_unprobed:
-            return frames
-        return np.concatenate([np.full((1, *frames.shape[1:]), np.nan, np.float32), frames])
+    def __getitem__(self, index: int) -> NDArray:
+        return self.cycle(index).counts
 
     def __iter__(self) -> Iterator[NDArray]:
-        return (self[cycle] for cycle in range(len(self)))
+        return (self[index] for index in range(len(self)))
 
 
-def checked_angles(angles_deg: NDArray, cycles: int, source: str) -> NDArray:
+def _checked_angles(angles_deg: NDArray | None, cycles: int, source: str) -> NDArray | None:
+    if angles_deg is None:
+        return None
     if angles_deg.size != cycles:
         raise InputError(f"{source} holds {angles_deg.size} angles for {cycles} cycles")
     if not np.isfinite(angles_deg).all():
@@ -49,15 +71,26 @@ def checked_angles(angles_deg: NDArray, cycles: int, source: str) -> NDArray:
 
 @contextmanager
 def open_frames(
-    path: Path, instrument: Instrument, order: Order = "cdi", band: int | None = None, bands: int | None = None
+    path: Path,
+    instrument: Instrument,
+    order: Order = "cdi",
+    band: int | None = None,
+    bands: int | None = None,
+    angles: Path | None = None,
 ) -> Iterator[Frames]:
     """Open a cube or a folder of frames. `band`, from 0, picks one of the `bands` that each cycle holds."""
+    order = "falco" if is_workspace_name(Path(path)) else order
     with open_stack(Path(path), instrument.shape, frame_axes_first=order == "falco") as stack:
         try:
             layout = find_layout(stack.axes, instrument.pairs, order, band, bands)
         except InputError as error:
             raise InputError(f"{path} {error}") from None
-        yield Frames(stack, layout)
+        angles_deg, source = stack.angles_deg, f"ANGLES in {path}"
+        if angles:
+            from cdi_daemon.files.cubes import read_angles
+
+            angles_deg, source = read_angles(angles), str(angles)
+        yield Frames(instrument, stack, layout, _checked_angles(angles_deg, layout.cycles, source))
 
 
 def write_frames(

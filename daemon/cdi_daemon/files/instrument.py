@@ -64,7 +64,7 @@ def _check_version(file: FitsFile) -> None:
     version = file.number("CDIVERS")
     if version is None:
         raise InputError(
-            f"{file.path} is not an instrument file (it has no CDIVERS); `cdi-daemon instrument` makes one"
+            f"{file.path} is not an instrument file (it has no CDIVERS): make one with `cdi-daemon instrument --from`"
         )
     if version != VERSION:
         raise InputError(f"{file.path} has format version {version:g}; this release reads version {VERSION}")

@@ -10,15 +10,22 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cdi_daemon.files.fits import FitsFile, Image, is_fits_name, open_fits
+from cdi_daemon.files.fits import FitsFile, Image, is_fits_name, number_in, open_fits
+from cdi_daemon.files.workspaces import Workspace, is_workspace_name
 from cdi_rtc.errors import InputError
+
+# In ESO's files EXPTIME is that of the whole cube, so their own keywords come first.
+_EXPOSURE_KEYWORDS = ("ESO DET SEQ1 DIT", "ESO DET DIT", "EXPTIME")
+
+Planes = tuple[NDArray, list[float | None]]
+"""Frames as (frames, y, x), and each one's exposure in seconds if its header says."""
 
 
 @dataclass(frozen=True)
 class Stack:
     paths: list[Path]
     axes: tuple[int, ...]  # those that count frames, less any of length 1
-    planes: Callable[[int, int], NDArray]  # the frames from a start to a stop, as (frames, y, x)
+    planes: Callable[[int, int], Planes]  # from a start to a stop
     angles_deg: NDArray | None = None
 
 
@@ -28,16 +35,19 @@ def open_stack(path: Path, frame_shape: tuple[int, int], frame_axes_first: bool 
     if path.is_dir():
         yield _folder(path, frame_shape)
         return
+    if is_workspace_name(path):
+        yield _turned(path, Workspace(path).array("ev.imageArray"), frame_shape)
+        return
     with open_fits(path) as file:
         image = _frames_in(file, frame_shape)
         if frame_axes_first and _long_axes(image.shape)[-2:] != frame_shape:
             yield _turned(path, image.read(), frame_shape)
             return
-        angles = file.find("ANGLES")
+        angles, exposure_s = file.find("ANGLES"), _exposure_s(file, image)
         yield Stack(
             [path],
             _counting_axes(image.shape, frame_shape, str(image)),
-            lambda start, stop: _planes(image, start, stop, frame_shape),
+            lambda start, stop: _planes(image, start, stop, frame_shape, exposure_s),
             None if angles is None else angles.read(),
         )
 
@@ -58,9 +68,14 @@ def _counting_axes(shape: tuple[int, ...], frame_shape: tuple[int, int], source:
     return _long_axes(shape)[:-2]
 
 
-def _planes(image: Image, start: int, stop: int, frame_shape: tuple[int, int]) -> NDArray:
+def _exposure_s(file: FitsFile, image: Image) -> float | None:
+    stated = (number_in(header, key) for key in _EXPOSURE_KEYWORDS for header in (image.header, file.header))
+    return next((seconds for seconds in stated if seconds is not None and 0 < seconds < np.inf), None)
+
+
+def _planes(image: Image, start: int, stop: int, frame_shape: tuple[int, int], exposure_s: float | None) -> Planes:
     pixels = math.prod(frame_shape)
-    return image.values(start * pixels, stop * pixels).reshape(-1, *frame_shape)
+    return image.values(start * pixels, stop * pixels).reshape(-1, *frame_shape), [exposure_s] * (stop - start)
 
 
 def _turned(path: Path, cube: NDArray, frame_shape: tuple[int, int]) -> Stack:
@@ -69,7 +84,7 @@ def _turned(path: Path, cube: NDArray, frame_shape: tuple[int, int]) -> Stack:
         raise InputError(f"{path} has shape {cube.shape}, but the instrument's frames are {frame_shape} (y, x)")
     cube = cube.T.swapaxes(-1, -2)
     frames = cube.reshape(-1, *frame_shape)
-    return Stack([path], cube.shape[:-2], lambda start, stop: frames[start:stop])
+    return Stack([path], cube.shape[:-2], lambda start, stop: (frames[start:stop], [None] * (stop - start)))
 
 
 def _natural_order(path: Path) -> list:
@@ -86,14 +101,16 @@ def _folder(folder: Path, frame_shape: tuple[int, int]) -> Stack:
         axes = _counting_axes(_frames_in(file, frame_shape).shape, frame_shape, str(paths[0]))
     each = math.prod(axes)
 
-    def part(index: int, start: int, stop: int) -> NDArray:
+    def part(index: int, start: int, stop: int) -> Planes:
         with open_fits(paths[index]) as file:
             image = _frames_in(file, frame_shape)
             if _counting_axes(image.shape, frame_shape, str(image)) != axes:
                 raise InputError(f"{image} has shape {image.shape}, unlike {paths[0].name} in the same folder")
-            return _planes(image, max(start - index * each, 0), min(stop - index * each, each), frame_shape)
+            span = max(start - index * each, 0), min(stop - index * each, each)
+            return _planes(image, *span, frame_shape, _exposure_s(file, image))
 
-    def planes(start: int, stop: int) -> NDArray:
-        return np.concatenate([part(index, start, stop) for index in range(start // each, -(-stop // each))])
+    def planes(start: int, stop: int) -> Planes:
+        parts = [part(index, start, stop) for index in range(start // each, -(-stop // each))]
+        return np.concatenate([frames for frames, _ in parts]), [seconds for _, some in parts for seconds in some]
 
     return Stack(paths, _long_axes((len(paths), *axes)), planes)

@@ -23,20 +23,30 @@ VERSION = 1
 
 _LABEL_NAMES = np.array([label.name for label in sorted(Label)])
 _UNIT_OF_ENDING = {"_px": "pix", "_deg": "deg", "_s": "s", "_nm": "nm", "_us": "us"}
-DETECTION = np.dtype(
-    [("cycle", "i8"), *((n, _LABEL_NAMES.dtype if n == "label" else CANDIDATE[n]) for n in CANDIDATE.names or ())]
-)
-"""A `CANDIDATE` as files hold it: with its cycle, and its label's name."""
 
 AddRows = Callable[[NDArray], None]
 
 
+def _as_written(dtype: np.dtype) -> list[tuple[str, np.dtype]]:
+    return [(name, _LABEL_NAMES.dtype if name == "label" else dtype[name]) for name in dtype.names or ()]
+
+
+DETECTION = np.dtype([("cycle", "i8"), *_as_written(CANDIDATE)])
+"""A `CANDIDATE` as files hold it: with its cycle, and its label's name."""
+
+
+def with_label_names(rows: NDArray, dtype: np.dtype | None = None) -> NDArray:
+    """`rows` with the name of each `Label` in place of its number. `dtype` may add columns, which hold zeros."""
+    named = np.zeros(len(rows), _as_written(rows.dtype) if dtype is None else dtype)
+    for name in rows.dtype.names or ():
+        named[name] = _LABEL_NAMES[rows[name]] if name == "label" else rows[name]
+    return named
+
+
 def detections(candidates: NDArray, cycle: int | NDArray = 0) -> NDArray:
     """`CANDIDATE` rows as `DETECTION` rows."""
-    rows = np.empty(len(candidates), DETECTION)
+    rows = with_label_names(candidates, DETECTION)
     rows["cycle"] = cycle
-    for name in CANDIDATE.names or ():
-        rows[name] = _LABEL_NAMES[candidates[name]] if name == "label" else candidates[name]
     return rows
 
 

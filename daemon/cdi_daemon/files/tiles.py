@@ -19,7 +19,7 @@ _ITEM_BYTES = {"B": 1, "I": 2, "J": 4, "K": 8, "E": 4, "D": 8}
 
 
 class TileReader:
-    """Unscaled values of the image that a binary table holds. Damage raises ValueError."""
+    """Unscaled values of the image that a binary table holds."""
 
     def __init__(self, table: Any, shape: tuple[int, ...], max_values: int) -> None:
         self._table, self._shape, self._max_values = table, shape, max_values
@@ -77,8 +77,5 @@ class TileReader:
             header["ZDITHER0"] = (header["ZDITHER0"] - 1 + first_row) % _DITHER_PERIOD + 1
         headers = (fits.PrimaryHDU().header.tostring() + header.tostring()).encode("ascii")
         slab = io.BytesIO(headers + rows + heap + bytes(-(len(rows) + len(heap)) % BLOCK_BYTES))
-        try:
-            with fits.open(slab, do_not_scale_image_data=True) as hdus:
-                return hdus[1].data.ravel()
-        except Exception as error:  # each codec has its own, and CFITSIO's derives from nothing narrower
-            raise ValueError("a tile cannot be decompressed") from error
+        with fits.open(slab, do_not_scale_image_data=True) as hdus:
+            return hdus[1].data.ravel()

@@ -1,0 +1,113 @@
+"""`cdi-daemon instrument`."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from cdi_daemon.cli._sequence import pair
+
+if TYPE_CHECKING:
+    from cdi_rtc.instrument import Instrument
+
+Package = Literal["asterix", "howfsc", "falco", "fields", "probes"]
+
+
+def command(
+    source: Annotated[Path, Argument(help="A description (TOML), a preset, an instrument file, or what --from says.")],
+    output: Annotated[Path | None, Option(help="The file to write. Without it, only the summary is shown.")] = None,
+    package: Annotated[Package | None, Option("--from", help="What kind of file SOURCE is.")] = None,
+    changes: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a description.")] = None,
+    probes: Annotated[list[Path] | None, Option(help="The push commands: one file, or repeat for each pair.")] = None,
+    mask: Annotated[list[Path] | None, Option(help="A Jacobian's dark hole; repeat for each band.")] = None,
+    band: Annotated[int | None, Option(help="Which of the model's bands, counted from 0.")] = None,
+    mirror: Annotated[int, Option(min=1, max=9, help="Which mirror probes, counted from 1.")] = 1,
+    actuators: Annotated[Path | None, Option(help="A mask that lays flat commands out on the mirror.")] = None,
+    probe_scale: Annotated[float, Option(help="Multiply the probes, and their fields to suit.")] = 1.0,
+    probe_unit: Annotated[str | None, Option(help="The name of the commands' unit.")] = None,
+    name: Annotated[str | None, Option(help="What to call the instrument.")] = None,
+    wavelength_nm: Annotated[float | None, Option(help="The middle of the band.")] = None,
+    sampling: Annotated[float | None, Option(help="Pixels per lambda/D.")] = None,
+    frame_size: Annotated[str | None, Option(metavar="WIDTH,HEIGHT", help="The camera's frame, in pixels.")] = None,
+    star: Annotated[str | None, Option(metavar="X,Y", help="The star's pixel, from 0; the model moves there.")] = None,
+    psf: Annotated[Path | None, Option(help="An image of an off-axis point source.")] = None,
+    airy: Annotated[float | None, Option(help="Use an Airy PSF, for a Lyot stop of this relative diameter.")] = None,
+    annulus: Annotated[str | None, Option(metavar="INNER,OUTER", help="Search here, in lambda/D.")] = None,
+    region: Annotated[Path | None, Option(help="Search where this image is not zero.")] = None,
+    peak: Annotated[float | None, Option(help="Counts in one frame at the unocculted star's peak.")] = None,
+    exposure_s: Annotated[float | None, Option(help="The exposure at which --peak holds.")] = None,
+    gain: Annotated[float | None, Option(help="Electrons per count.")] = None,
+    read_noise: Annotated[float | None, Option(help="In electrons.")] = None,
+    saturation: Annotated[float | None, Option(help="The count from which a pixel is ignored.")] = None,
+    dark: Annotated[Path | None, Option(help="A dark frame, or a stack of them, in counts.")] = None,
+    flat: Annotated[Path | None, Option(help="A dark-subtracted flat, or a stack of them.")] = None,
+    bad_pixels: Annotated[Path | None, Option(help="An image that is not zero at bad pixels.")] = None,
+) -> None:
+    """Make an instrument file from an optical description, or from Asterix, howfsc or FALCO files."""
+    from cdi_daemon.files.importers.draft import Sources
+    from cdi_daemon.files.importers.recipe import Recipe, build_instrument
+    from cdi_daemon.files.instrument import write_instrument
+    from cdi_daemon.files.output import check_outputs
+
+    size = pair(frame_size, "--frame-size") if frame_size else None
+    recipe = Recipe(
+        Sources(source, tuple(probes or ()), tuple(mask or ()), band, mirror),
+        package,
+        tuple(changes or ()),
+        actuators,
+        probe_scale,
+        frame_size_px=(round(size[0]), round(size[1])) if size else None,
+        star_px=pair(star, "--star") if star else None,
+        psf=psf,
+        airy_stop=airy,
+        annulus_lod=pair(annulus, "--annulus") if annulus else None,
+        region=region,
+        dark=dark,
+        flat=flat,
+        bad_pixels=bad_pixels,
+        facts={
+            "name": name,
+            "probe_unit": probe_unit,
+            "wavelength_m": wavelength_nm and wavelength_nm / 1e9,
+            "sampling_px": sampling,
+        },
+        camera_facts={
+            "peak_counts": peak,
+            "exposure_s": exposure_s,
+            "electrons_per_count": gain,
+            "read_noise_e": read_noise,
+            "saturation_counts": saturation,
+        },
+    )
+    check_outputs([output], recipe.inputs)
+    instrument = build_instrument(recipe)
+    if output:
+        write_instrument(instrument, output, history=shlex.join(["cdi-daemon", *sys.argv[1:]]))
+    print(_summary(instrument), *([f"Wrote {output}"] if output else []), sep="\n")
+
+
+def _summary(instrument: "Instrument") -> str:
+    from cdi_models.modulation import Modulation
+    from cdi_rtc.noise import stated_noise
+
+    (height, width), camera, peak = instrument.shape, instrument.camera, abs(instrument.probes).max()
+    star = f"star at ({instrument.star_x_px:g}, {instrument.star_y_px:g})"
+    commands = f"{instrument.probes.shape[1:]} commands, at most {peak:.4g} {instrument.probe_unit}"
+    share = None if instrument.fields is None else Modulation.of(instrument).share
+    modulated = "no model, so only --method epicx works" if share is None else f"{share:.1%} well modulated"
+    images = {"dark": camera.dark_counts, "flat": camera.flat, "bad pixels": camera.bad_pixels}
+    facts = [
+        f"{camera.peak_counts:.4g} counts at the star's peak" if camera.peak_counts else "no --peak: frames normalised",
+        "noise as stated" if stated_noise(camera) else "noise measured in the frames",
+        *(name for name, image in images.items() if image is not None),
+    ]
+    lines = {
+        "Frame": f"{width} x {height} px, {star}, {instrument.sampling_px:.4g} px per lambda/D",
+        "Light": f"{instrument.wavelength_m * 1e9:.5g} nm, PSF {instrument.fwhm_px:.2f} px wide at half maximum",
+        "Probes": f"{instrument.pairs} pairs, {commands if peak else 'no commands, so it cannot drive a mirror'}",
+        "Region": f"{instrument.region.sum()} px, {modulated}",
+        "Camera": ", ".join(facts),
+    }
+    return "\n".join(f"{title:8}{text}" for title, text in lines.items())

@@ -1,0 +1,105 @@
+"""An instrument in the making: what a model's files say, until the user's options fill in the rest."""
+
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from cdi_rtc.errors import InputError
+from cdi_rtc.instrument import MAX_SIDE_PX, Camera, Instrument
+
+_OPTION_FOR = {
+    "wavelength_m": "--wavelength-nm",
+    "sampling_px": "--sampling",
+    "psf": "--psf or --airy",
+    "region": "--frame-size",
+}
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The files of a model, and the user's choices among what they hold."""
+
+    model: Path
+    probes: tuple[Path, ...] = ()
+    masks: tuple[Path, ...] = ()
+    band: int | None = None
+    mirror: int = 1
+
+    def band_among(self, bands: int) -> int:
+        if self.band is None and bands > 1:
+            raise InputError(f"{self.model} holds {bands} bands: choose one with --band, counting from 0")
+        if not 0 <= (self.band or 0) < bands:
+            raise InputError(f"{self.model} has no band {self.band}: it holds {bands}, counted from 0")
+        return self.band or 0
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """An `Instrument`'s parts, None where they are not known yet."""
+
+    probes: NDArray
+    fields: NDArray | None = None
+    region: NDArray | None = None
+    star_x_px: float = 0.0
+    star_y_px: float = 0.0
+    wavelength_m: float | None = None
+    sampling_px: float | None = None
+    psf: NDArray | None = None
+    camera: Camera = field(default_factory=Camera)
+    probe_unit: str = "nm"
+    name: str = ""
+
+    @classmethod
+    def of(cls, instrument: Instrument) -> "Draft":
+        return cls(**{part.name: getattr(instrument, part.name) for part in fields(cls)})
+
+    def finished(self) -> Instrument:
+        if missing := [option for part, option in _OPTION_FOR.items() if getattr(self, part) is None]:
+            raise InputError(f"the source does not say everything that an instrument needs: give {'; '.join(missing)}")
+        return Instrument(**{part.name: getattr(self, part.name) for part in fields(self)})
+
+    def in_frame(self, shape: tuple[int, int] | None, star_px: tuple[float, float] | None) -> "Draft":
+        """The model laid on a camera of `shape`, its star at (x, y). With no star given, the middles are aligned."""
+        if shape and not 1 < min(shape) <= max(shape) <= MAX_SIDE_PX:
+            raise InputError(f"--frame-size must be from 2 to {MAX_SIDE_PX} pixels a side")
+        if self.region is None:
+            if shape is None:
+                return self
+            x_px, y_px = star_px or (shape[1] // 2, shape[0] // 2)
+            return replace(self, region=np.ones(shape, bool), star_x_px=x_px, star_y_px=y_px)
+        shape, star = shape or self.region.shape, np.array([self.star_y_px, self.star_x_px])
+        shift = np.array(star_px[::-1]) - star if star_px else np.array(shape) // 2 - np.array(self.region.shape) // 2
+        moved = None if self.fields is None else _moved_fields(self.fields, shift, shape)
+        y_px, x_px = (star + shift).tolist()
+        region = _moved(self.region, np.round(shift), shape)
+        return replace(self, fields=moved, region=region, star_x_px=x_px, star_y_px=y_px)
+
+    def with_probes_scaled(self, scale: float) -> "Draft":
+        """Exact to second order: the field's odd part goes as the scale, and its even part as the square."""
+        if self.fields is None:
+            return replace(self, probes=self.probes * scale)
+        push, pull = self.fields[0::2], self.fields[1::2]
+        scaled = pair_fields((push - pull) / 2 * scale, (push + pull) / 2 * scale**2)
+        return replace(self, probes=self.probes * scale, fields=scaled)
+
+
+def pair_fields(odd: NDArray, even: NDArray | float = 0.0) -> NDArray:
+    """The fields of +1, -1, +2, ... from the parts of each pair's that do and do not change sign with it."""
+    return np.stack([even + odd, even - odd], 1).reshape(-1, *odd.shape[1:])
+
+
+def _moved(image: NDArray, shift: NDArray, shape: tuple[int, ...], order: int = 0) -> NDArray:
+    mode = "nearest" if order else "constant"
+    return ndimage.affine_transform(image, np.eye(2), -shift, shape, order=order, mode=mode)
+
+
+def _moved_fields(planes: NDArray, shift: NDArray, shape: tuple[int, ...]) -> NDArray:
+    if (shift == np.round(shift)).all():
+        return np.array([_moved(plane, shift, shape) for plane in planes])
+    known = planes.any(0)
+    nearest = tuple(ndimage.distance_transform_edt(~known, return_distances=False, return_indices=True))
+    filled = (plane[nearest] for plane in planes)  # or the splines would ring at the edge of a dark hole
+    return np.array([_moved(plane, shift, shape, order=3) for plane in filled]) * _moved(known, np.round(shift), shape)

@@ -1,0 +1,80 @@
+"""FALCO's Jacobian, dark hole and probes.
+
+MATLAB lists pixels and actuators column by column and counts from 1; Python goes row by row and counts from 0.
+A .mat file is taken to come from the first and a .npz file from the second.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_daemon.files.fits import read_image
+from cdi_daemon.files.importers.commands import read_commands
+from cdi_daemon.files.importers.draft import Draft, Sources, pair_fields
+from cdi_daemon.files.workspaces import Workspace, is_workspace_name
+from cdi_rtc.errors import InputError
+
+
+def import_falco(sources: Sources) -> Draft:
+    if not is_workspace_name(sources.model):
+        raise InputError(f"{sources.model}: FALCO's complex Jacobian must come in a .mat or .npz file")
+    saved = Workspace(*filter(is_workspace_name, (sources.model, *sources.masks, *sources.probes)))
+    matlab = sources.model.suffix.lower() == ".mat"
+    jacobian = np.atleast_3d(saved.array(f"jacStruct.G{sources.mirror}"))
+    modes = _piston_modes(saved, jacobian.shape[2])
+    band = sources.band_among(len(modes))
+    probes, region = _probes(saved, sources, band), _dark_hole(saved, sources)
+    commands = (probes.swapaxes(1, 2) if matlab else probes).reshape(len(probes), -1)
+    if (controlled := saved.find(f"mp.dm{sources.mirror}.act_ele")) is not None:
+        commands = commands.take(controlled.astype(int).ravel() - matlab, axis=1, mode="clip")
+    if jacobian.ndim != 3 or jacobian.shape[:2] != (region.sum(), commands.shape[1]):
+        raise InputError(
+            f"the Jacobian is {jacobian.shape}, but the dark hole has {region.sum()} pixels and the probes "
+            f"{commands.shape[1]} actuators; if FALCO culled actuators, save mp.dm{sources.mirror}.act_ele too"
+        )
+    odd = np.zeros((len(probes), *region.shape), complex)
+    values = commands @ jacobian[:, :, modes[band]].T / (_number(saved, f"mp.dm{sources.mirror}.weight") or 1)
+    (odd.swapaxes(1, 2) if matlab else odd)[:, region.T if matlab else region] = values
+    between_pixels = "interpixel" in str(saved.find("mp.centering"))
+    y_px, x_px = ((side - 1) / 2 if between_pixels else side // 2 for side in region.shape)
+    return Draft(probes, pair_fields(odd), region, x_px, y_px, *_wavelength_and_sampling(saved, band), probe_unit="V")
+
+
+def _number(saved: Workspace, name: str, index: int = 0) -> float | None:
+    values = saved.find(name)
+    return None if values is None or index >= values.size else float(values.flat[index])
+
+
+def _piston_modes(saved: Workspace, modes: int) -> NDArray:
+    """The mode of each band. The others hold Zernike sensitivities or further stars."""
+    bands, zernikes = saved.find("mp.jac.sbp_inds"), saved.find("mp.jac.zern_inds")
+    if bands is None or zernikes is None or not bands.size == zernikes.size == modes:
+        return np.arange(modes)
+    piston = np.flatnonzero(zernikes == 1)
+    return piston[np.unique(bands.flat[piston], return_index=True)[1]]
+
+
+def _probes(saved: Workspace, sources: Sources, band: int) -> NDArray:
+    if paths := [path for path in sources.probes if not is_workspace_name(path)]:
+        return read_commands(paths)
+    volts = np.atleast_3d(saved.array(f"ev.dm{sources.mirror}.Vall"))
+    volts = volts.reshape(*volts.shape[:3], -1)
+    if volts.shape[2] % 2 == 0 or band >= volts.shape[3]:
+        raise InputError(f"Vall is {volts.shape}, which is not (y, x, 1 + 2 x pairs, bands) with a band {band}")
+    probes = np.moveaxis(volts[:, :, 1::2, band] - volts[:, :, 2::2, band], 2, 0) / 2
+    if not probes.any():
+        raise InputError(f"mirror {sources.mirror} was not probed; choose the other with --mirror")
+    return probes
+
+
+def _dark_hole(saved: Workspace, sources: Sources) -> NDArray:
+    if paths := [path for path in sources.masks if not is_workspace_name(path)]:
+        return read_image(paths[0], 2) != 0
+    mask = saved.find("ev.maskBool")
+    return np.atleast_2d(saved.array("mp.Fend.corr.maskBool") if mask is None else mask) != 0
+
+
+def _wavelength_and_sampling(saved: Workspace, band: int) -> tuple[float | None, float | None]:
+    """`Fend.res` is in pixels per lambda/D at the central wavelength."""
+    wavelength_m, central_m = _number(saved, "mp.sbp_centers", band), _number(saved, "mp.lambda0")
+    sampling_px = _number(saved, "mp.Fend.res")
+    return wavelength_m, sampling_px * wavelength_m / central_m if sampling_px and wavelength_m and central_m else None

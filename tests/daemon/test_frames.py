@@ -1,0 +1,151 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.io
+from astropy.io import fits
+
+from cdi_daemon.files.frames import open_frames, write_frames
+from cdi_daemon.files.instrument import read_instrument, write_instrument
+from cdi_rtc.errors import InputError
+from cdi_rtc.instrument import Camera, Instrument
+
+RNG = np.random.default_rng(0)
+SHAPE = (12, 10)
+BENCH = Instrument(
+    wavelength_m=5e-7,
+    sampling_px=3,
+    star_x_px=4.5,
+    star_y_px=6,
+    probes=RNG.normal(size=(3, 4, 5)),
+    fields=RNG.normal(size=(6, *SHAPE)) + 1j * RNG.normal(size=(6, *SHAPE)),
+    psf=np.pad([[1.0]], 1),
+    region=np.ones(SHAPE),
+    camera=Camera(1e6, 2.0, 1.5, 0.0, 6e4, RNG.random(SHAPE), RNG.random(SHAPE), RNG.random(SHAPE) < 0.1),
+    probe_unit="µm",
+    name="Bänk <b>'2'</b> \\ " + "long " * 20 + "name",
+)
+CUBE = RNG.integers(0, 2**16, (4, 2, 7, *SHAPE)).astype("u2")  # cycles, bands, states
+
+
+def read(path, *options, **named):
+    with open_frames(path, BENCH, *options, **named) as frames:
+        return np.array(list(frames))
+
+
+def saved(folder, array):
+    fits.writeto(folder / "frames.fits", array)
+    return folder / "frames.fits"
+
+
+@pytest.mark.parametrize("name", ["i.fits", "i.fits.gz"])
+def test_an_instrument_survives_its_file(tmp_path, name):
+    write_instrument(BENCH, tmp_path / name, history="made\nby é")
+    copy = read_instrument(tmp_path / name)
+    for part in ("wavelength_m", "sampling_px", "star_x_px", "star_y_px", "probes", "fields", "psf", "region"):
+        np.testing.assert_array_equal(getattr(copy, part), getattr(BENCH, part))
+    np.testing.assert_equal(vars(copy.camera), vars(BENCH.camera))
+    assert (copy.name, copy.probe_unit) == (BENCH.name, "µm")
+
+
+def test_an_instrument_may_lack_fields_and_camera(tmp_path):
+    write_instrument(replace(BENCH, fields=None, camera=Camera()), tmp_path / "i.fits")
+    copy = read_instrument(tmp_path / "i.fits")
+    assert copy.fields is None and vars(copy.camera) == vars(Camera())
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda hdus: hdus[0].header.remove("CDIVERS"), "not an instrument file"),
+        (lambda hdus: hdus[0].header.set("CDIVERS", 2), "version 2"),
+        (lambda hdus: hdus[0].header.remove("STAR_X"), "lacks STAR_X"),
+        (lambda hdus: hdus[0].header.set("PEAK", "high"), "PEAK .* must be a number"),
+        (lambda hdus: hdus[0].header.set("GAIN", -1), "GAIN must be a positive"),
+        (lambda hdus: hdus.pop(hdus.index_of("PSF")), "no image extension PSF"),
+        (lambda hdus: setattr(hdus["FIELDS"], "data", hdus["FIELDS"].data[:, 0]), "4 axes"),
+        (lambda hdus: setattr(hdus["DARK"], "data", np.ones((3, 3))), r"DARK is \(3, 3\)"),
+    ],
+)
+def test_a_faulty_instrument_file_is_refused_by_its_cause(tmp_path, spoil, cause):
+    write_instrument(BENCH, tmp_path / "i.fits")
+    with fits.open(tmp_path / "i.fits") as hdus:
+        spoil(hdus)
+        hdus.writeto(tmp_path / "bad.fits")
+    with pytest.raises(InputError, match=cause):
+        read_instrument(tmp_path / "bad.fits")
+
+
+@pytest.mark.parametrize("dtype", ["u2", "i4", "u4", ">f4", "f8"])
+@pytest.mark.parametrize("name", ["a.fits", "a.fits.gz"])
+def test_written_frames_are_plain_fits(tmp_path, dtype, name):
+    write_frames(tmp_path / name, iter(CUBE[:, 0].astype(dtype)), [1, 2, 3, 4.5])
+    assert np.array_equal(fits.getdata(tmp_path / name), CUBE[:, 0])
+    with open_frames(tmp_path / name, BENCH) as frames:
+        assert np.array_equal(frames[-1], CUBE[-1, 0]) and frames.cycle(3).angle_deg == 4.5
+
+
+@pytest.mark.parametrize("shape", [(4, 7), (28,), (4, 1, 7), (1, 4, 7), (4, 7, 1)])
+def test_cycles_are_found_in_any_shape_of_cube(tmp_path, shape):
+    assert np.array_equal(read(saved(tmp_path, CUBE[:, 0].reshape(*shape, *SHAPE))), CUBE[:, 0])
+
+
+@pytest.mark.parametrize(("shape", "order"), [((4, 6), "cdi"), ((4, 6), "asterix"), ((24,), "asterix")])
+def test_a_missing_unprobed_frame_is_nan(tmp_path, shape, order):
+    cycles = read(saved(tmp_path, CUBE[:, 0, 1:].reshape(*shape, *SHAPE)), order)
+    assert np.isnan(cycles[:, 0]).all() and np.array_equal(cycles[:, 1:], CUBE[:, 0, 1:])
+
+
+def test_howfsc_holds_each_wavelength_in_turn(tmp_path):
+    path = saved(tmp_path, CUBE.reshape(-1, *SHAPE))
+    assert np.array_equal(read(path, "howfsc", band=1, bands=2), CUBE[:, 1])
+    assert np.array_equal(read(path, "howfsc", band=1), CUBE[:1, 1])
+
+
+def test_falco_cubes_have_the_frame_first(tmp_path):
+    cube = CUBE[0].transpose(2, 3, 1, 0)
+    scipy.io.savemat(tmp_path / "ev.mat", {"ev": {"imageArray": cube, "Itr": 1}})
+    np.savez(tmp_path / "ev.npz", imageArray=cube)
+    for path in saved(tmp_path, cube), tmp_path / "ev.mat", tmp_path / "ev.npz":
+        assert np.array_equal(read(path, "falco", band=1), CUBE[:1, 1])
+
+
+def test_a_folder_is_read_in_natural_order_with_its_exposures(tmp_path):
+    for index, frame in enumerate(CUBE[:2, 0].reshape(-1, *SHAPE)):
+        hdu = (fits.PrimaryHDU, fits.ImageHDU, fits.CompImageHDU)[index % 3](frame)
+        hdu.header["EXPTIME"] = 1.0 if index % 7 else 8.0
+        hdu.writeto(tmp_path / f"frame{index}{('.fits.gz', '.FITS', '.fits.fz')[index % 3]}")
+    (tmp_path / "._frame0.fits").write_text("left by macOS")
+    (tmp_path / "notes.txt").write_text("cloudy")
+    assert np.array_equal(read(tmp_path), CUBE[:2, 0])
+    with open_frames(tmp_path, BENCH) as frames:
+        assert frames.cycle(1).brightness.tolist() == [4] + [0.5] * 6
+
+
+def test_a_folder_may_hold_a_cycle_a_file(tmp_path):
+    for index, cycle in enumerate(CUBE[:, 0]):
+        fits.writeto(tmp_path / f"{index}.fits", cycle)
+    assert np.array_equal(read(tmp_path), CUBE[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("array", "options", "cause"),
+    [
+        (CUBE[:, 0, :5], {}, "5 frames a cycle, but .* 3 pairs has 7"),
+        (CUBE[:, 0, 1:].reshape(-1, *SHAPE), {}, "--order asterix"),
+        (CUBE[0, 0, 0], {}, "1 frames"),
+        (CUBE[:, 0].swapaxes(-1, -2), {}, r"instrument's frames are \(12, 10\)"),
+        (CUBE, {}, "2 bands: choose one"),
+        (CUBE, {"band": 2}, "no band 2"),
+        (CUBE[:, 0], {"band": 0, "bands": 3}, "do not divide"),
+    ],
+)
+def test_frames_that_do_not_fit_are_refused(tmp_path, array, options, cause):
+    with pytest.raises(InputError, match=cause):
+        read(saved(tmp_path, array), **options)
+
+
+def test_angles_must_match_the_cycles(tmp_path):
+    write_frames(tmp_path / "a.fits", CUBE[:, 0], [1, 2])
+    with pytest.raises(InputError, match="2 angles for 4 cycles"):
+        read(tmp_path / "a.fits")

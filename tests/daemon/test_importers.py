@@ -1,0 +1,221 @@
+"""The simulator's model is written as each package would write it, imported, and used to measure the field."""
+
+import warnings
+
+import numpy as np
+import pytest
+import scipy.io
+from astropy.io import fits
+
+from cdi_daemon.files.frames import open_frames
+from cdi_daemon.files.instrument import read_instrument
+from cdi_rtc import field
+from cdi_rtc.noise import Noise
+from cdi_rtc.psf import point_source
+from cdi_sim.bench import Bench
+from cdi_sim.model import search_region
+from cdi_sim.presets import preset
+from tests.support.in_process import refusal, succeed
+
+NM_PER_VOLT = 8.0
+
+
+def simulated(wavelength_nm=575, **frame):
+    frame = {"width_px": 48, "height_px": 44, "sampling_px": 3 * wavelength_nm / 575, "star_px": (24, 22)} | frame
+    changes = {"mirror": {"actuators": 16}, "probes": {"amplitude_nm": 12}}
+    changes["aberrations"] = {"phase_nm": 2, "amplitude": 0.005}  # slight, since no model knows them under its probes
+    region = {"outer_lod": 5, "half": True}
+    return Bench(preset("vortex", wavelength_nm=wavelength_nm, frame=frame, region=region, **changes))
+
+
+@pytest.fixture(scope="module")
+def bands():
+    return [simulated(550), simulated(600)]
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def imported(words):
+    succeed("instrument", *words.split(), "--output", "instrument.fits")
+    return read_instrument("instrument.fits")
+
+
+def field_error(instrument, true_field, *frames, **options):
+    """Relative rms, with no self-calibration to hide a wrong convention."""
+    with open_frames(frames[0], instrument, *frames[1:], **options) as cycles:
+        intensity = cycles[0].astype("f4")
+    noise = Noise(np.zeros(instrument.states), np.full(instrument.states, 1e-18))
+    floors = field.error_floors(instrument.fields, instrument.region)
+    planes = field.solve_field(intensity, field.probe_planes(instrument.fields), noise, 0, floors)
+    seen = instrument.region & (field.conditioning(instrument.fields) > field.WELL_MODULATED)
+    assert seen.sum() > 0.7 * instrument.region.sum() > 100
+    return np.linalg.norm((planes[0] + 1j * planes[1] - true_field)[seen]) / np.linalg.norm(true_field[seen])
+
+
+def odd_fields(bench):
+    return (bench.instrument.fields[0::2] - bench.instrument.fields[1::2]) / 2
+
+
+def write_asterix(bench, bins, factor):
+    side = bench.instrument.shape[0]
+    crop = slice((side - bins * factor) // 2, (side + bins * factor) // 2)
+    binned = odd_fields(bench)[:, crop, crop].reshape(3, bins, factor, bins, factor).mean((2, 4)).reshape(3, -1).T
+    matrix = np.linalg.pinv(np.stack([binned.real, binned.imag], -1), rcond=0.02)
+    cards = {"WAVELENGTH_0": 575e-9, "DIMSCIENCE": side, "SCIENCE_SAMPLING": 6.0}
+    with warnings.catch_warnings(action="ignore"):  # of the long keywords
+        header = fits.Header([(key, str(value)) for key, value in cards.items()])
+    fits.writeto("MatPW.fits", matrix, header)
+    exported = np.array([np.concatenate([matrix[:, part, pair] for pair in range(3)]) for part in range(2)], "f4")
+    fits.writeto("Matr_mult_estim_PW_DM2.fits", exported, header)
+    fits.writeto("Probes_PW_DM2.fits", bench.instrument.probes.reshape(3, -1) / 17, header)
+    fits.writeto("frames.fits", bench.cycle()[1:])
+
+
+@pytest.mark.parametrize(("bins", "factor"), [(64, 1), (32, 2), (30, 2)])
+@pytest.mark.parametrize("matrix", ["MatPW.fits", "Matr_mult_estim_PW_DM2.fits"])
+def test_asterix(matrix, bins, factor):
+    bench = simulated(width_px=64, height_px=64, sampling_px=6, star_px=None)
+    write_asterix(bench, bins, factor)
+    instrument = imported(f"{matrix} --from asterix --probes Probes_PW_DM2.fits --airy 0.95 --annulus 1.5,4.5")
+    assert (instrument.wavelength_m, instrument.sampling_px, instrument.star_x_px) == (575e-9, 6, 31.5)
+    np.testing.assert_allclose(instrument.probes, bench.instrument.probes, rtol=1e-6)
+    assert instrument.fwhm_px == pytest.approx(bench.instrument.fwhm_px, rel=0.01)
+    assert field_error(instrument, bench.field(), "frames.fits", "asterix") < 0.02
+
+
+def write_howfsc(bands):
+    """Two mirrors; only the first probes."""
+    jacobian = np.concatenate([bench.model.jacobian(bench.model.region).T for bench in bands], 1) * NM_PER_VOLT
+    jacobian = np.concatenate([jacobian, 3j * jacobian[::-1]])
+    fits.writeto("jac.fits", np.array([jacobian.real, jacobian.imag]))
+    for index, bench in enumerate(bands):
+        fits.writeto(f"dh{index}.fits", search_region(bench.description)[3:-2, 4:-3].astype(float))
+    for pair, push in enumerate(bands[0].instrument.probes):
+        fits.writeto(f"dmrel{pair}.fits", push / NM_PER_VOLT / 2)
+    frames = np.concatenate([bench.cycle() for bench in bands])
+    frames[:, 0, 0] = np.nan
+    fits.writeto("frames.fits", frames)
+
+
+HOWFSC = "jac.fits --from howfsc --probes dmrel0.fits --probes dmrel1.fits --probes dmrel2.fits --mask dh0.fits"
+OPTICS = "--wavelength-nm 600 --sampling 3.13 --airy 0.95"
+
+
+@pytest.mark.parametrize("band", [0, 1])
+def test_howfsc_jacobian(bands, band):
+    write_howfsc(bands)
+    instrument = imported(f"{HOWFSC} --mask dh1.fits --band {band} --probe-scale 2 --frame-size 48,44 {OPTICS}")
+    assert (instrument.star_x_px, instrument.star_y_px, instrument.probe_unit) == (24, 22, "V")
+    assert np.array_equal(instrument.region, bands[band].instrument.region)
+    assert field_error(instrument, bands[band].field(), "frames.fits", "howfsc", band) < 0.02
+
+
+def test_howfsc_probe_fields_are_turned_a_quarter(bands):
+    write_howfsc(bands)
+    theirs = np.array([odd_fields(bench) / 1j for bench in bands])
+    fits.writeto("ap.fits", np.stack([np.abs(theirs), np.angle(theirs)], 2))
+    instrument = imported(f"ap.fits --from howfsc --band 1 --annulus 1.5,5 {OPTICS}")
+    assert field_error(instrument, bands[1].field(), "frames.fits", "howfsc", 1) < 0.02
+
+
+def test_howfsc_mistakes_are_named(bands):
+    write_howfsc(bands)
+    assert "--mask for every band" in refusal("instrument", *HOWFSC.split())
+    assert "choose one with --band" in refusal("instrument", *f"{HOWFSC} --mask dh1.fits".split())
+    assert "--wavelength-nm; --sampling; --psf" in refusal("instrument", *f"{HOWFSC} --mask dh1.fits --band 0".split())
+
+
+def falco_variables(bands, order):
+    """`order` is "F" for MATLAB's and "C" for Python's. Some actuators are culled, and a Zernike mode is added."""
+    mask, kept = bands[0].model.region, np.arange(20, 240)
+    modes = []
+    for bench in bands:
+        whole = bench.model.jacobian(np.ones_like(mask)).reshape(*mask.shape, 16, 16) * NM_PER_VOLT
+        modes.append(whole.reshape(mask.size, 256, order=order)[mask.ravel(order)][:, kept])
+    pushes = bands[0].instrument.probes / NM_PER_VOLT
+    volts = 40 + np.array([0 * pushes[0], *(sign * push for push in pushes for sign in (1, -1))])
+    first = order == "F"
+    return {
+        "G1": 0.5 * np.stack([*modes, 7 * modes[0]], -1),
+        "weight": 0.5,
+        "act_ele": kept + first,
+        "sbp_inds": np.array([0, 1, 0]) + first,
+        "zern_inds": [1, 1, 2],
+        "maskBool": mask,
+        "res": 3.0,
+        "lambda0": 575e-9,
+        "sbp_centers": [550e-9, 600e-9],
+        "Vall": np.stack([volts, volts]).transpose(2, 3, 1, 0),
+        "imageArray": np.array([bench.cycle() for bench in bands]).transpose(2, 3, 1, 0),
+    }
+
+
+def write_matlab(saved):
+    def struct(*names):
+        return {name: saved[name] for name in names}
+
+    mp = struct("lambda0", "sbp_centers") | {"centering": "pixel", "jac": struct("sbp_inds", "zern_inds")}
+    mp |= {"dm1": struct("weight", "act_ele"), "Fend": struct("res") | {"corr": struct("maskBool")}}
+    scipy.io.savemat("model.mat", {"jacStruct": struct("G1"), "mp": mp})
+    scipy.io.savemat("ev.mat", {"ev": struct("imageArray") | {"dm1": struct("Vall")}}, do_compression=True)
+
+
+@pytest.mark.parametrize("language", ["matlab", "python"])
+def test_falco(bands, language):
+    if language == "matlab":
+        write_matlab(falco_variables(bands, "F"))
+    else:
+        np.savez("falco.npz", **falco_variables(bands, "C"))
+    source, frames = ("model.mat --probes ev.mat", "ev.mat") if language == "matlab" else ("falco.npz", "falco.npz")
+    instrument, true = imported(f"{source} --from falco --band 1 --airy 0.95"), bands[1].instrument
+    assert (instrument.wavelength_m, instrument.sampling_px) == pytest.approx((true.wavelength_m, true.sampling_px))
+    assert (instrument.star_x_px, instrument.star_y_px) == (24, 22)
+    np.testing.assert_allclose(instrument.probes * NM_PER_VOLT, true.probes, atol=1e-4)
+    assert field_error(instrument, bands[1].field(), frames, band=1) < 0.02
+
+
+def test_objects_in_a_numpy_file_are_not_loaded():
+    np.savez("falco.npz", G1=np.array([{"a": 1}], object))
+    assert "holds objects" in refusal("instrument", "falco.npz")
+
+
+def test_a_model_is_moved_to_the_cameras_star(bands):
+    fields = bands[0].instrument.fields
+    fits.writeto("fields.fits", np.stack([fields.real, fields.imag], 1))
+    bench = simulated(550, width_px=70, height_px=51, star_px=(40.3, 20.6))
+    fits.writeto("frames.fits", bench.cycle())
+    instrument = imported(f"fields.fits --from fields --frame-size 70,51 --star 40.3,20.6 --annulus 1.5,5 {OPTICS}")
+    assert (instrument.star_x_px, instrument.star_y_px) == pytest.approx((40.3, 20.6)) and not instrument.probes.any()
+    assert field_error(instrument, bench.field(), "frames.fits") < 0.01
+
+
+def test_camera_facts_and_a_measured_psf_are_added(bands):
+    true, rng = bands[0].instrument, np.random.default_rng(0)
+    fits.writeto("psf.fits", 300 + 4e4 * point_source(true.psf, (64, 64), 38.4, 25.7))
+    fits.writeto("darks.fits", 100 + rng.normal(size=(25, 64, 64)))
+    fits.writeto("flat.fits", np.linspace(1800, 2200, 64) * np.ones((64, 1)))
+    fits.writeto("bad.fits", np.eye(64, dtype="u1"))
+    instrument = imported(
+        "small --psf psf.fits --dark darks.fits --flat flat.fits --bad-pixels bad.fits --peak 5e8 --exposure-s 0.5"
+        " --gain 2 --read-noise 0 --saturation 60000 --name THD --set probes.pairs=3"
+    )
+    camera, reach = instrument.camera, len(instrument.psf) // 2
+    assert (camera.peak_counts, camera.exposure_s, camera.read_noise_e, instrument.name) == (5e8, 0.5, 0, "THD")
+    assert camera.dark_counts.std() < 0.3 and camera.flat.mean() == pytest.approx(1) and camera.bad_pixels.sum() == 64
+    assert abs(instrument.psf - point_source(true.psf, instrument.psf.shape, reach, reach)).max() < 0.01
+
+
+def test_flat_commands_are_laid_on_the_mirror_without_a_model():
+    mask = np.array([[0, 1, 0], [1, 1, 1]], "u1")
+    fits.writeto("mask.fits", mask)
+    for pair in 0, 1:
+        fits.HDUList([fits.PrimaryHDU(), fits.ImageHDU(np.eye(8)[4 + pair], name="COMMAND")]).writeto(f"p{pair}.fits")
+    words = f"p0.fits --from probes --probes p1.fits --actuators mask.fits --frame-size 40,30 {OPTICS}"
+    instrument = imported(f"{words} --mirror 2")
+    assert instrument.fields is None and instrument.shape == (30, 40)
+    assert np.argwhere(instrument.probes).tolist() == [[0, 0, 1], [1, 1, 0]]
+    assert "--mirror" in refusal("instrument", *words.split())
+    assert "is an input" in refusal("instrument", *words.split(), "--output", "mask.fits")
