@@ -101,6 +101,7 @@ class Annulus:
         scaled = self.inverse_eigenvalues * self.projections[:, :modes]
         self.weights = (self.eigenvectors[:, :, :modes] @ scaled[:, :, None])[:, :, 0]  # (targets, reference)
 
+    @cached_property
     def _residuals(self) -> tuple[NDArray, complex]:
         """What is left of each target, in the box around the annulus, and where the star is in that box."""
         aligned, ring = self.aligned, self._ring(_INTERPOLATION_MARGIN_PX)
@@ -114,6 +115,10 @@ class Annulus:
         residuals[:, ring[rows, columns]] = left
         return residuals, aligned.star - complex(columns.start, rows.start)
 
+    def north_up(self, offsets: NDArray) -> NDArray:
+        """What is left of each target at these north-up offsets from the star: (targets, *offsets.shape)."""
+        return sample_turned(*self._residuals, self.aligned.turns[self.targets], offsets)
+
     @cached_property
     def image(self) -> NDArray:
         """The mean of the residuals, north up, in the cube's unit. NaN outside the annulus."""
@@ -121,6 +126,5 @@ class Annulus:
         offsets = offsets_from(sequence.star, sequence.shape)
         inside = (np.abs(offsets) >= self.inner_px) & (np.abs(offsets) < self.outer_px)
         image = np.full(sequence.shape, np.nan)
-        samples = sample_turned(*self._residuals(), self.aligned.turns[self.targets], offsets[inside])
-        image[inside] = mean_where_seen(samples)
+        image[inside] = mean_where_seen(self.north_up(offsets[inside]))
         return image

@@ -10,6 +10,7 @@ from cdi_models.differential.aligned import AlignedImages
 from cdi_models.differential.geometry import offsets_from
 from cdi_models.differential.klip import Annulus, KlipSettings
 from cdi_models.differential.sequence import Sequence
+from cdi_models.evidence.excess import History
 from cdi_models.evidence.forward_model import ForwardModel
 from cdi_models.evidence.priors import PriorSettings, Range
 from cdi_models.evidence.scene import NoData, Residuals, StampLayout, require_inside
@@ -42,7 +43,7 @@ class AngularScene:
             self.fwhm_px, self.settings.priors, self.settings.stamp_px, self.settings.check_noise
         )
         self._aligned = AlignedImages(sequence)
-        self._last: tuple[tuple[float, float, float], Residuals, ForwardModel] | None = None
+        self._last: tuple[tuple[float, float, float], Annulus, Residuals, ForwardModel] | None = None
 
     def _zone_px(self, separation_px: float) -> tuple[float, float, float]:
         """The inner and outer edges of the annulus, and the separation for which its references are chosen."""
@@ -63,9 +64,17 @@ class AngularScene:
             )
         if self._last is None or self._last[0] != zone:
             annulus = Annulus(self._aligned, inner_px, outer_px, self.settings.klip, middle_px)
-            self._last = zone, Residuals(annulus.image, self.star, self._layout), ForwardModel(annulus)
-        _, residuals, forward_model = self._last
-        return residuals.stamp(x_px, y_px, forward_model.template(x_px, y_px, self._layout.reach_px))
+            self._last = zone, annulus, Residuals(annulus.image, self.star, self._layout), ForwardModel(annulus)
+        _, annulus, residuals, forward_model = self._last
+        responses = forward_model.responses(x_px, y_px, self._layout.reach_px)
+        nearest = complex(round(x_px), round(y_px)) - self.star
+        pixels = nearest + offsets_from(self._layout.reach_px * (1 + 1j), responses.shape[1:])
+        history = History(
+            self._layout.middle(annulus.north_up(pixels)),
+            self._layout.middle(responses),
+            self._aligned.turns[annulus.targets] * nearest / self.fwhm_px,
+        )
+        return residuals.stamp(x_px, y_px, responses.mean(axis=0), history)
 
     def searchable(self) -> NDArray:
         """From half an FWHM outside the annulus's inner edge to where half of the frames still hold the place."""

@@ -1,11 +1,12 @@
-"""A check of the noise model against the rest of the image.
+"""Checks of the noise model against the data.
 
 A Matern covariance only approximates speckles. Near the star it expects too little noise on the scale of the PSF,
-which makes error bars too small and speckles look like planets. So the filters that measure the candidate's
-contrast and position are also applied at other places at its separation, where they should scatter by one sigma.
+and nowhere does it know of a bright speckle that a place passes through for a few frames. Either makes error bars
+too small and speckles look like planets. So the filters that measure the candidate's contrast and position are also
+applied at other places at its separation, and to each stretch of the sequence, where they should scatter by one sigma.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -16,7 +17,17 @@ from cdi_models.evidence.lengths import best_node, lattice
 from cdi_models.evidence.stamp import FEWEST_PIXELS, Stamp
 
 _FEWEST_PLACES = 4
+_TIME_ALLOWANCE = 1.25  # a scatter measured on a dozen stretches is this much too large one time in ten
 _OUTLIER = 6.0  # times the median chi-square: another source, which 3 degrees of freedom reach once in 400
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """A stamp and its template before they are averaged over the frames."""
+
+    data: NDArray  # (frames, y, x)
+    responses: NDArray
+    places_fwhm: NDArray  # where the candidate is among the speckles in each frame, as x + iy
 
 
 def _fitted_length_px(stamp: Stamp) -> float:
@@ -33,17 +44,51 @@ def _fitted_length_px(stamp: Stamp) -> float:
     return float(np.exp(ln_lengths[best_node(ln_likelihood, len(ln_lengths))]))
 
 
-def noise_excess(stamp: Stamp, elsewhere: NDArray) -> float:
-    """The scatter of those filters over `elsewhere` (places, y, x), in the model's sigmas. Never under 1."""
-    seen = np.isfinite(elsewhere)
+def _whitened_filters(stamp: Stamp, images: NDArray, length_px: float) -> NDArray:
+    """Each image's contrast, shift in x and shift in y, made independent and in sigmas: (images, 3)."""
+    nudges = np.array([-0.1, 0, 0.1])
+    models = stamp.models(stamp.x_px + nudges, stamp.y_px + nudges)
+    filters = np.array([models[1, 1], models[1, 2] - models[1, 0], models[2, 1] - models[0, 1]])
+    white = stamp.whitened(stamp.in_noise_units(np.concatenate([filters, images])), length_px)[0]
+    return white[3:] @ np.linalg.qr(white[:3].T)[0]
+
+
+def _where_shared(stamp: Stamp, images: NDArray) -> tuple[Stamp, NDArray]:
+    """The stamp less the pixels that many of `images` lack, and which of them have all the rest."""
+    seen = np.isfinite(images)
     inside = seen[:, len(stamp.data) // 2, len(stamp.data) // 2]
     common = stamp.used & (seen[inside].sum(axis=0) >= 0.75 * inside.sum())
-    whole = inside & seen[:, common].all(axis=1)
-    if whole.sum() < _FEWEST_PLACES or common.sum() < FEWEST_PIXELS:
-        return 1.0
-    part = replace(stamp, data=np.where(common, stamp.data, np.nan))
-    models = stamp.models(stamp.x_px + np.array([-0.1, 0, 0.1]), stamp.y_px + np.array([-0.1, 0, 0.1]))
-    filters = np.array([models[1, 1], models[1, 2] - models[1, 0], models[2, 1] - models[0, 1]])
-    white = part.whitened(part.in_noise_units(np.concatenate([filters, elsewhere[whole]])), _fitted_length_px(stamp))[0]
-    chi_squares = ((white[3:] @ np.linalg.qr(white[:3].T)[0]) ** 2).mean(axis=1)
-    return max(float(np.sqrt(chi_squares[chi_squares <= _OUTLIER * np.median(chi_squares)].mean())), 1.0)
+    whole = inside & seen[:, common].all(axis=1) & (common.sum() >= FEWEST_PIXELS)
+    return replace(stamp, data=np.where(common, stamp.data, np.nan)), whole
+
+
+def _around_the_star(stamp: Stamp, elsewhere: NDArray, length_px: float) -> float:
+    part, whole = _where_shared(stamp, elsewhere)
+    if whole.sum() < _FEWEST_PLACES:
+        return 0.0
+    chi_squares = (_whitened_filters(part, elsewhere[whole], length_px) ** 2).mean(axis=1)
+    return float(np.sqrt(chi_squares[chi_squares <= _OUTLIER * np.median(chi_squares)].mean()))
+
+
+def _through_time(stamp: Stamp, history: History, length_px: float) -> float:
+    """The error of the mean contrast, from how it differs between stretches that saw different speckles."""
+    part, whole = _where_shared(stamp, history.data)
+    if not whole.any():
+        return 0.0
+    places = history.places_fwhm[whole]
+    stretch = np.unique(np.round(places - places[0]), return_inverse=True)[1]
+    count = stretch.max() + 1
+    if count < _FEWEST_PLACES:
+        return 0.0
+    members = (stretch == np.arange(count)[:, None]) / len(places)
+    sums = [np.tensordot(members, np.nan_to_num(frames[whole]), 1) for frames in (history.data, history.responses)]
+    measured, expected = _whitened_filters(part, np.concatenate(sums), length_px)[:, 0].reshape(2, count)
+    misfit = measured - expected * measured.sum() / expected.sum()
+    return float(np.sqrt(misfit @ misfit * count / (count - 1)))
+
+
+def noise_excess(stamp: Stamp, elsewhere: NDArray, history: History | None) -> float:
+    """The larger of the two scatters, in the model's sigmas, and at least 1. `elsewhere` is (places, y, x)."""
+    length_px = _fitted_length_px(stamp)
+    in_time = _through_time(stamp, history, length_px) if history else 0.0
+    return max(1.0, _around_the_star(stamp, elsewhere, length_px), in_time / _TIME_ALLOWANCE)

@@ -53,7 +53,7 @@ def _mix(
 
 
 class ForwardModel:
-    """The response of an annulus's `image` to a source of unit contrast."""
+    """The response of an annulus's residuals to a source of unit contrast."""
 
     def __init__(self, annulus: Annulus) -> None:
         self._annulus, self._aligned = annulus, annulus.aligned
@@ -89,8 +89,8 @@ class ForwardModel:
         channel = np.arange(len(at)) // aligned.sequence.frames
         return table[channel, phase[:, 0], phase[:, 1]], pixel - (table.shape[-1] // 2 - 1)
 
-    def template(self, x_px: float, y_px: float, reach_px: int) -> NDArray:
-        """The response to a source at (x, y), in the square that reaches `reach_px` from the nearest pixel."""
+    def responses(self, x_px: float, y_px: float, reach_px: int) -> NDArray:
+        """Each target's north-up image of a source at (x, y), out to `reach_px` from the nearest pixel."""
         annulus, aligned, star = self._annulus, self._aligned, self._aligned.sequence.star
         psfs, corners = self._placed_psfs(complex(x_px, y_px) - star)
         overlaps, totals = np.zeros((len(psfs), len(psfs)), np.float32), np.zeros(len(psfs))
@@ -111,4 +111,4 @@ class ForwardModel:
             level += (weights * means[self._members]).sum(axis=1)
         offsets = offsets_from(complex(reach_px, reach_px), (2 * reach_px + 1,) * 2)
         samples = sample_turned(patches, middles - (origins[:, 1] + 1j * origins[:, 0]), turns, offsets)
-        return samples.mean(axis=0, dtype=float) - level.mean()
+        return samples - level[:, None, None]

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from cdi_models.differential.geometry import offsets_from, sample_turned
-from cdi_models.evidence.excess import noise_excess
+from cdi_models.evidence.excess import History, noise_excess
 from cdi_models.evidence.priors import PriorSettings
 from cdi_models.evidence.stamp import FEWEST_PIXELS, Stamp
 from cdi_rtc.errors import InputError
@@ -73,11 +73,19 @@ class StampLayout:
         """How far a template must reach to fill the stamp wherever it is moved."""
         return self.half * self.step_px + self.step_px // 2 + int(np.ceil(self.priors.shift_for(self.fwhm_px))) + 2
 
-    def binned(self, image: NDArray) -> NDArray:
+    def binned(self, images: NDArray) -> NDArray:
         if self.step_px == 1:
-            return image
-        padded = np.pad(image, self.step_px // 2, "edge")
-        return sliding_window_view(padded, (self.step_px, self.step_px)).mean(axis=(2, 3))
+            return images
+        padded = np.pad(images, [(0, 0)] * (images.ndim - 2) + [(self.step_px // 2,) * 2] * 2, "edge")
+        for axis in (-2, -1):
+            padded = sliding_window_view(padded, self.step_px, axis).mean(axis=-1)
+        return padded
+
+    def middle(self, images: NDArray) -> NDArray:
+        """The stamp's samples of images that are as large as a template."""
+        margin_px = self.reach_px - self.half * self.step_px
+        samples = slice(margin_px, -margin_px, self.step_px)
+        return self.binned(images)[..., samples, samples]
 
 
 class Residuals:
@@ -107,7 +115,7 @@ class Residuals:
         mean, square = (sums[:, last] - sums[:, first]) / count
         return np.sqrt(np.where(square > mean**2, square - mean**2, np.nan))
 
-    def stamp(self, x_px: float, y_px: float, template: NDArray, white: float = 0.0) -> Stamp:
+    def stamp(self, x_px: float, y_px: float, template: NDArray, history: History | None = None) -> Stamp:
         layout, (height, width) = self.layout, self._image.shape
         steps = layout.step_px * np.arange(-layout.half, layout.half + 1)
         rows, columns = round(y_px) + steps[:, None], round(x_px) + steps
@@ -121,11 +129,11 @@ class Residuals:
             raise NoData(f"there is too little data around {x_px:g},{y_px:g}, {abs(candidate):.1f} px from the star")
         template = layout.binned(template)
         priors = layout.priors.resolved(layout.fwhm_px, float(np.nanmean(noise[core]) / template.max()))
-        stamp = Stamp(x_px, y_px, data, noise, template, priors, layout.step_px, white)
+        stamp = Stamp(x_px, y_px, data, noise, template, priors, layout.step_px)
         if not layout.check_noise:
             return stamp
         elsewhere = self._around_the_circle(columns + 1j * rows - self._star, candidate) * self._scale[pixels]
-        return replace(stamp, excess=noise_excess(stamp, elsewhere))
+        return replace(stamp, excess=noise_excess(stamp, elsewhere, history))
 
     def _around_the_circle(self, offsets: NDArray, candidate: complex) -> NDArray:
         """The same pixels turned about the star to other places at the candidate's separation."""

@@ -25,16 +25,16 @@ def _squared_distances(used: bytes) -> NDArray:
     return (y[:, None] - y) ** 2 + (x[:, None] - x) ** 2
 
 
-def _factor(used: bytes, length: float, white: float) -> tuple[NDArray, float]:
+def _factor(used: bytes, length: float) -> tuple[NDArray, float]:
     """The lower Cholesky factor of the pixels' correlation, and the logarithm of its determinant."""
     u = np.sqrt(3 * np.arange(2 * len(used))) / length
-    correlation = (1 - white) * (1 + u) * np.exp(-np.minimum(u, 60))  # smaller values only slow the arithmetic
+    correlation = (1 + u) * np.exp(-np.minimum(u, 60))  # smaller values only slow the arithmetic
     correlation[0] = 1 + _ROUNDING
     factor = lapack.dpotrf(correlation.take(_squared_distances(used)).T, lower=True, overwrite_a=True, clean=False)[0]
     return factor, float(np.log(factor.diagonal()).sum())
 
 
-_remembered_factor = lru_cache(maxsize=160)(_factor)  # it does not depend on the data, so stamps share it
+remembered_factor = lru_cache(maxsize=160)(_factor)  # it does not depend on the data, so stamps share it
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,6 @@ class Stamp:
     template: NDArray  # the image of a source of unit contrast at (x, y): wider than `data`, and never strided
     priors: Priors
     step_px: int = 1
-    white: float = 0.0  # the share of the variance that is uncorrelated, whatever the length
     excess: float = 1.0  # how many times too small this noise model's errors are: ln L is divided by its square
 
     @cached_property
@@ -73,8 +72,8 @@ class Stamp:
 
     def whitened(self, rows: NDArray, length_px: float, remember: bool = True) -> tuple[NDArray, float]:
         """`rows` from `in_noise_units` with their correlation undone, and the ln L of a residual of zero."""
-        factorise = _remembered_factor if remember else _factor
-        factor, ln_determinant = factorise(self.used.tobytes(), length_px / self.step_px, self.white)
+        factorise = remembered_factor if remember else _factor
+        factor, ln_determinant = factorise(self.used.tobytes(), length_px / self.step_px)
         white = blas.dtrsm(1 / self.excess, factor, rows.T, lower=True).T
         return white, (self._ln_constant - ln_determinant) / self.excess**2
 

@@ -1,0 +1,179 @@
+"""`cdi-daemon vet`."""
+
+import importlib
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from cdi_daemon.cli._sequence import Angles, Psf, Star, Wavelengths, load_sequence, pair
+from cdi_rtc.errors import InputError
+
+if TYPE_CHECKING:
+    from cdi_models.evidence.angular import AngularSettings
+    from cdi_models.evidence.result import Evidence
+    from cdi_models.evidence.scene import Scene
+    from cdi_models.evidence.search import Search
+    from cdi_models.evidence.stamp import Stamp
+
+Bounds = str | None
+
+
+def command(
+    data: Annotated[Path, Argument(help="An ADI or ASDI cube; or, with --instrument, a probe sequence.")],
+    output: Annotated[Path | None, Option(help="A row for each candidate: .csv, .ecsv or .fits.")] = None,
+    at: Annotated[
+        list[str] | None,
+        Option(metavar="X,Y", help="A candidate, north up, in pixels from 0; repeat for each. Without it: search."),
+    ] = None,
+    angles: Angles = None,
+    psf: Psf = None,
+    wavelengths: Wavelengths = None,
+    star: Star = None,
+    instrument: Annotated[Path | None, Option(help="The instrument file of a probe sequence.")] = None,
+    evidence_map: Annotated[Path | None, Option("--map", help="Search, and write ln B at each pixel (FITS).")] = None,
+    figures: Annotated[Path | None, Option(help="A folder for corner plots and pictures of the fits.")] = None,
+    method: Annotated[Literal["direct", "nested"], Option(help="Quadrature, or dynesty as a cross-check.")] = "direct",
+    seed: Annotated[int, Option(min=0, help="For the posterior's samples.")] = 0,
+    shift: Annotated[float | None, Option(help="Position prior: pixels either way. Default: FWHM / 3.")] = None,
+    contrast: Annotated[
+        Bounds, Option(metavar="LOW,HIGH", help="Log-uniform prior. Default: 0.1 to 1e5 times a pixel's noise.")
+    ] = None,
+    length: Annotated[
+        Bounds, Option(metavar="LOW,HIGH", help="Log-uniform prior, in pixels. Default: 0.065 to 6.5 FWHM.")
+    ] = None,
+    stamp: Annotated[int | None, Option(help="The side of the fitted square. Default: 13, scaled to the PSF.")] = None,
+    check_noise: Annotated[bool, Option(help="Widen errors where the data scatter more than the model.")] = True,
+    modes: Annotated[int, Option(help="KLIP modes.")] = 10,
+    movement: Annotated[float | None, Option(help="Pixels that a source moves before a frame is a reference.")] = None,
+    references: Annotated[int, Option(help="How many of the most alike frames serve as references.")] = 60,
+    annulus: Annotated[Bounds, Option(metavar="INNER,OUTER", help="One KLIP annulus for all, in pixels.")] = None,
+) -> None:
+    """Planet or noise? Give the odds and error bars of candidates, or search the whole field."""
+    from threadpoolctl import threadpool_limits
+
+    from cdi_daemon.files.output import check_outputs
+    from cdi_daemon.files.tables import write_table
+    from cdi_daemon.files.vet_outputs import evidence_rows, write_figures, write_map
+    from cdi_models.differential.klip import KlipSettings
+    from cdi_models.evidence.angular import AngularScene, AngularSettings
+    from cdi_models.evidence.priors import PriorSettings
+    from cdi_models.evidence.search import search
+
+    places = [pair(text, "--at") for text in at or ()]
+    priors = PriorSettings(shift, _bounds(contrast, "--contrast"), _bounds(length, "--length"))
+    klip = KlipSettings(modes, movement, max(references, modes))
+    settings = AngularSettings(klip, priors, _bounds(annulus, "--annulus"), stamp, check_noise)
+    files = {"data": data, "angles": angles, "psf": psf, "wavelengths": wavelengths, "instrument": instrument}
+    check_outputs([output, evidence_map], files.values())
+    if figures:
+        importlib.import_module("corner")  # a missing extra should stop the run before the work, not after it
+        if figures.is_file():
+            raise InputError(f"{figures} is a file; --figures needs a folder")
+    if instrument and (psf or wavelengths or star or annulus or movement):
+        raise InputError("--psf, --wavelengths, --star, --annulus and --movement are for ADI cubes, not --instrument")
+    if not instrument and not (angles and psf):
+        raise InputError("an ADI cube needs --angles and --psf; a probe sequence needs --instrument")
+    vet = _integrator(method, seed)
+
+    with threadpool_limits(1):  # the matrices are small, and threads only fight over them
+        if instrument:
+            scene = _probe_scene(data, instrument, angles, settings, [output, evidence_map])
+        else:
+            scene = AngularScene(load_sequence(data, angles, psf, wavelengths, star), settings)
+        outwards = sorted(set(places), key=lambda place: abs(complex(*place) - scene.star))
+        vetted = {place: vet(scene.stamp(*place)) for place in _progress(outwards, "Vetting")}
+        found = search(scene, vet, _progress) if evidence_map or not places else None
+
+    candidates = found.candidates if found and not places else [vetted[place] for place in places]
+    rows = evidence_rows(candidates, scene.star, None if places else found)
+    record = {name: str(path) for name, path in files.items() if path} | {"method": method, "seed": seed}
+    record |= asdict(settings) | {"star_x_px": scene.star.real, "star_y_px": scene.star.imag}
+    if output:
+        write_table(output, rows, record)
+    if evidence_map and found:
+        write_map(evidence_map, found, scene.star, record)
+    if figures:
+        write_figures(figures, candidates, scene, found)
+    piped = output and (not output.is_file() or output.parent == Path("/dev"))
+    print(_summary(rows, found), file=sys.stderr if piped else sys.stdout)
+
+
+def _bounds(text: str | None, option: str) -> tuple[float, float] | None:
+    return None if text is None else pair(text, option)
+
+
+def _integrator(method: str, seed: int) -> Callable[["Stamp"], "Evidence"]:
+    """Each candidate starts from the seed, so that its row does not depend on the others."""
+    from numpy.random import default_rng
+
+    if method == "nested":
+        from cdi_models.evidence.nested import sample
+
+        return lambda stamp: sample(stamp, default_rng(seed))
+    from cdi_models.evidence.direct import integrate
+
+    return lambda stamp: integrate(stamp, default_rng(seed))
+
+
+def _progress(items: Any, doing: str = "Searching") -> Iterable[Any]:
+    if not sys.stderr.isatty():
+        return items
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(items, doing, console=Console(stderr=True), transient=True)
+
+
+def _probe_scene(
+    frames: Path, instrument: Path, angles: Path | None, settings: "AngularSettings", outputs: list[Path | None]
+) -> "Scene":
+    """The incoherent light summed over the cycles, north up if they have angles."""
+    from cdi_daemon.files.frames import open_frames
+    from cdi_daemon.files.instrument import read_instrument
+    from cdi_daemon.files.model import read_model
+    from cdi_daemon.files.output import check_outputs
+    from cdi_daemon.offline import Job, Tally
+    from cdi_models.evidence.incoherent import IncoherentScene
+    from cdi_rtc.detector import DetectorSettings
+    from cdi_rtc.pipeline import Pipeline
+
+    bench, tally = read_instrument(instrument), Tally()
+    if bench.fields is None:
+        raise InputError(f"the incoherent light needs the probes' fields, and {instrument} has no FIELDS")
+    with open_frames(frames, bench, angles=angles) as cycles:
+        check_outputs(outputs, cycles.paths)
+        job = Job(Pipeline(bench, read_model(None), DetectorSettings()), cycles, independent=False, with_maps=False)
+        for cycle in _progress(range(len(cycles)), "Summing cycles"):
+            tally.add(job.result(cycle))
+        turning = cycles.angles_deg is not None
+    stack = job.pipeline.tracker.stack() if job.pipeline.tracker else None
+    fault = next(iter(tally.faults), "it holds no cycle")
+    if stack is None:
+        raise InputError(f"no cycle of {frames} can be used: {fault}")
+    if tally.faulty_cycles:
+        print(f"cdi-daemon: {tally.faulty_cycles} of {tally.cycles} cycles were left out: {fault}", file=sys.stderr)
+    incoherent, variance = (stack.in_frame(image, bench.shape) for image in (stack.incoherent, stack.variance))
+    star, region = complex(bench.star_x_px, bench.star_y_px), None if turning else bench.region
+    return IncoherentScene(
+        incoherent, variance, bench.psf, star, settings.priors, settings.stamp_px, settings.check_noise, region
+    )
+
+
+def _summary(rows: Any, search: "Search | None") -> str:
+    with_odds = "ln_odds" in rows.dtype.names
+    lines = [f"  #  {'x_px':16}{'y_px':16}{'Contrast':22}    ln B{'  ln odds' * with_odds}  Evidence"] * bool(len(rows))
+    for number, row in enumerate(rows, 1):
+        place = "".join(f"{row[f'{axis}_px']:.2f} +- {row[f'{axis}_err_px']:.2f}".ljust(16) for axis in "xy")
+        contrast = "{contrast:.2e} +- {contrast_err:.1e}".format_map(row)
+        odds = f"{row['ln_odds']:9.1f}" if with_odds else ""
+        edge = f" (cut short by the prior on {row['at_prior_edge']})" if row["at_prior_edge"] else ""
+        lines.append(f"{number:3}  {place}{contrast:22}{row['ln_bayes']:8.1f}{odds}  {row['verdict']}{edge}")
+    if search:
+        lines.append(f"ln B for a planet anywhere in {search.area_px} pixels: {search.field_ln_bayes:.1f}")
+    if (rows["contrast"] > 1).any():
+        lines.append("Contrast is the multiple of the PSF given, which seems not to be scaled to the star.")
+    return "\n".join(lines)
