@@ -1,0 +1,34 @@
+"""How high a peak of the sum must stand: against noise, against what repeats, and against looking again and again."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+_SCALES = np.geomspace(1e-3, 1e3, 97, dtype=np.float32)
+_FREEDOM = 10  # of Student's t, which shrugs off planets
+_T_VARIANCE = 0.845  # makes that fit unbiased for normal scores
+_CONFIDENCE = 1.0  # in log-likelihood
+_PEAK_DENSITY = 0.35  # 4 ln 2 / (2 pi)^(3/2), doubled since fitting a background roughens the score
+
+
+def threshold(false_tracks: float, resolution_elements: float, cycles: int) -> float:
+    """The score that noise passes at most `false_tracks` times, on average, in a run of any length.
+
+    A normal field has about A z exp(-z^2 / 2) peaks above z (Adler 1981). As a sum grows it renews them z^2 / 2 times
+    in each e-fold of the cycle count (Pickands 1969). The allowance is spent as 1 / (1 + ln cycles)^2, whose integral
+    over all e-folds is 1.
+    """
+    allowed = false_tracks / (1 + np.log(cycles)) ** 2
+    score = 5.0
+    for _ in range(5):
+        score = max(2 * np.log(_PEAK_DENSITY * resolution_elements * score**3 / 2 / allowed), 9) ** 0.5
+    return float(score)
+
+
+def model_scale(scores: NDArray, noise: NDArray, model: NDArray) -> float:
+    """The largest k that fits scores whose variances are `noise + k^2 model`.
+
+    Model errors average out as speckles drift or the field turns, and stay if they do not; only the sum can tell.
+    """
+    variance = _T_VARIANCE * (noise + _SCALES[:, None] ** 2 * model)
+    cost = (np.log(variance) + (_FREEDOM + 1) * np.log1p(scores**2 / (_FREEDOM * variance))).sum(1) / 2
+    return float(_SCALES[np.flatnonzero(cost <= cost.min() + _CONFIDENCE)[-1]])
