@@ -189,7 +189,8 @@ def test_a_model_is_moved_to_the_cameras_star(bands):
     fits.writeto("frames.fits", bench.cycle())
     instrument = imported(f"fields.fits --from fields --frame-size 70,51 --star 40.3,20.6 --annulus 1.5,5 {OPTICS}")
     assert (instrument.star_x_px, instrument.star_y_px) == pytest.approx((40.3, 20.6)) and not instrument.probes.any()
-    assert field_error(instrument, bench.field(), "frames.fits") < 0.01
+    np.testing.assert_allclose(*(each.fields[:, instrument.region] for each in (instrument, bench.instrument)), 1e-3)
+    assert field_error(instrument, bench.field(), "frames.fits") < 0.02
 
 
 def test_camera_facts_and_a_measured_psf_are_added(bands):

@@ -49,8 +49,9 @@ def test_paths_start_from_the_files_folder(tmp_path):
         ("model = 'a'".encode("utf-16"), "save it as UTF-8"),
         (b"a = " + b"[" * 5000, "nested too deeply"),
         (b"#" * 2**21, "limit"),
+        (b"", "empty"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_mistakes_are_refused_by_name(tmp_path, content, cause):
     with pytest.raises(InputError, match=cause):

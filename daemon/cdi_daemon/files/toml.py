@@ -10,7 +10,7 @@ from msgspec import inspect
 
 from cdi_rtc.errors import InputError
 
-MAX_BYTES = 2**20
+MAX_CHARACTERS = 1_000_000
 
 Struct = TypeVar("Struct")
 
@@ -22,18 +22,20 @@ def read_toml(path: Path, struct: type[Struct]) -> Struct:
 
 def read_table(path: Path) -> dict[str, Any]:
     """The file's contents, unchecked: for callers that lay them over a preset before `convert`."""
-    with Path(path).open("rb") as file:
-        stored = file.read(MAX_BYTES + 1)
-    if len(stored) > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES // 2**20} MiB, which is the limit for a TOML file")
     try:
-        return tomllib.loads(stored.decode("utf-8-sig"))
+        with Path(path).open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CHARACTERS + 1)
+        if not text:
+            raise ValueError("it is empty")
+        if len(text) > MAX_CHARACTERS:
+            raise ValueError(f"it is over the limit of {MAX_CHARACTERS:,} characters")
+        return tomllib.loads(text)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except RecursionError:
         raise InputError(f"{path} is nested too deeply") from None
     except ValueError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        raise InputError(f"{path} cannot be read as TOML: {error}") from None
 
 
 def convert(table: dict[str, Any], struct: type[Struct], path: Path) -> Struct:
