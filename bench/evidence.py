@@ -15,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
 from threadpoolctl import threadpool_limits
 
 from cdi_daemon.files.cubes import read_sequence
@@ -26,6 +28,7 @@ from cdi_models.evidence.direct import integrate
 from cdi_models.evidence.priors import Priors, PriorSettings
 from cdi_models.evidence.result import Evidence
 from cdi_models.evidence.search import search
+from cdi_models.evidence.vetting import vet
 
 PLANET = 58.41 + 35.75j
 PLANET_PIXEL, EMPTY_PIXEL = (58, 36), (42, 64)
@@ -38,7 +41,7 @@ def read_naco(folder: Path) -> Sequence:
     return read_sequence(*(folder / f"{name}.fits" for name in ("cube", "angles", "psf")))
 
 
-def vet(cut: stamp.Stamp) -> Evidence:
+def evidence_of(cut: stamp.Stamp) -> Evidence:
     return integrate(cut, np.random.default_rng(0))
 
 
@@ -49,10 +52,10 @@ def report(text: str, holds: Any) -> bool:
 
 def planet_and_empty_places(sequence: Sequence) -> list[bool]:
     scene = AngularScene(sequence)
-    planet = vet(scene.stamp(*PLANET_PIXEL))
+    planet = vet(scene, *PLANET_PIXEL)
     x_px, y_px, contrast = planet.source
     places = scene.star + (PLANET - scene.star) * np.exp(1j * np.radians(np.arange(45, 316, 15)))
-    empty = [vet(scene.stamp(place.real, place.imag)).ln_bayes for place in places]
+    empty = [vet(scene, place.real, place.imag).ln_bayes for place in places]
     return [
         report(
             f"planet b at {x_px:.2f},{y_px:.2f}, contrast {contrast:.2e}, ln B {planet.ln_bayes:.0f}",
@@ -77,10 +80,19 @@ def run_peer(python: str, sequence: Sequence, at: tuple[int, int]) -> dict[str, 
         return dict(np.load(result))
 
 
+class PeerStamp(stamp.Stamp):
+    """Moves the model with cubic splines, as pyKLIP does. Our own interpolation changes ln B by a part in 1000."""
+
+    def models(self, xs_px: NDArray, ys_px: NDArray) -> NDArray:
+        margin = (len(self.template) - len(self.data)) // 2
+        moved = [[ndimage.shift(self.template, (y - self.y_px, x - self.x_px)) for x in xs_px] for y in ys_px]
+        return np.array(moved)[..., margin:-margin, margin:-margin]
+
+
 def agreement(peer: dict[str, Any], at: tuple[int, int]) -> bool:
     """All three integrate pyKLIP's own data, noise and forward model."""
-    cut = stamp.Stamp(*at, peer["data"], peer["noise"], peer["template"], Priors(*PEER_PRIORS))
-    direct, sampled = vet(cut), nested.sample(cut, np.random.default_rng(0))
+    cut = PeerStamp(*at, peer["data"], peer["noise"], peer["template"], Priors(*PEER_PRIORS))
+    direct, sampled = evidence_of(cut), nested.sample(cut, np.random.default_rng(0))
     others = {"dynesty": (sampled.ln_bayes, sampled.ln_bayes_err), "pyKLIP": (peer["ln_bayes"], peer["ln_bayes_err"])}
     text = ", ".join(f"{name} {value:.2f} +- {error:.2f}" for name, (value, error) in others.items())
     return report(
@@ -108,9 +120,9 @@ def speed(sequence: Sequence, peer: dict[str, Any]) -> list[bool]:
         peer["evidence_s"],
         peer["model_s"],
     )
-    evidence_s = seconds(lambda: vet(cut), 7)
-    whole_s = seconds(lambda: vet(AngularScene(sequence, PEER_SETTINGS).stamp(*PLANET_PIXEL)), 7)
-    field_s = seconds(lambda: search(AngularScene(sequence), vet), 3)
+    evidence_s = seconds(lambda: evidence_of(cut), 7)
+    whole_s = seconds(lambda: vet(AngularScene(sequence, PEER_SETTINGS), *PLANET_PIXEL), 7)
+    field_s = seconds(lambda: search(AngularScene(sequence)), 3)
     return [
         report(
             f"{name}: {ours_s:.3f} s, against pyKLIP's {theirs_s:.1f} s: {theirs_s / ours_s:.1f} times",

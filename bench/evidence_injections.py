@@ -1,19 +1,21 @@
 """Inject planets into the NACO sequence: the evidence as they fade, and how often the error bars hold the truth.
 
-python -m bench.evidence_injections NACO_FOLDER [--injections N] [--seed N] [--no-check-noise]
+python -m bench.evidence_injections NACO_FOLDER [--injections N] [--seed N] [--as-published]
 """
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bench.evidence import PLANET_PIXEL, read_naco, report, vet
+from bench.evidence import PLANET_PIXEL, read_naco, report
 from cdi_models.differential.sequence import Sequence
 from cdi_models.evidence.angular import AngularScene, AngularSettings
 from cdi_models.evidence.search import search
+from cdi_models.evidence.vetting import vet
 
 FADING_CONTRASTS = 8e-4, 4e-4, 2e-4, 1e-4, 5e-5, 0.0
 FADING_SEPARATION_PX, FADING_PLACES = 17, 6
@@ -26,7 +28,10 @@ def fading(sequence: Sequence, settings: AngularSettings) -> bool:
     medians = []
     for contrast in FADING_CONTRASTS:
         scenes = (AngularScene(sequence.with_source(at.real, at.imag, contrast), settings) for at in places)
-        values = [vet(scene.stamp(at.real, at.imag)).ln_bayes for scene, at in zip(scenes, places, strict=True)]
+        values = [
+            vet(scene, at.real, at.imag, refit=settings.check_noise).ln_bayes
+            for scene, at in zip(scenes, places, strict=True)
+        ]
         medians.append(np.median(values))
         print(f"     contrast {contrast:.0e}: median ln B {medians[-1]:6.1f} ({min(values):.1f} to {max(values):.1f})")
     return report("the evidence falls as planets fade", (np.diff(medians) < 0).all() and medians[-1] < 0)
@@ -42,7 +47,8 @@ def coverage(sequence: Sequence, settings: AngularSettings, count: int, rng: np.
         blank = host.stamp(*guess)
         contrast = np.nanmedian(blank.noise) / blank.template.max() * np.exp(rng.uniform(*np.log(BRIGHTNESS_IN_NOISE)))
         truth = at.real, at.imag, contrast
-        low, _, high = vet(AngularScene(host.sequence.with_source(*truth), settings).stamp(*guess)).quantiles[:, :3]
+        scene = AngularScene(host.sequence.with_source(*truth), settings)
+        low, _, high = vet(scene, *guess, refit=settings.check_noise).quantiles[:, :3]
         covered.append((low < truth) & (truth < high))
     rings, hits = np.digitize(separations_px, SEPARATIONS_PX), np.array(covered)
     for ring in np.unique(rings):
@@ -54,7 +60,10 @@ def coverage(sequence: Sequence, settings: AngularSettings, count: int, rng: np.
 
 
 def empty_fields(sequence: Sequence, settings: AngularSettings) -> bool:
-    searches = [search(AngularScene(host, settings), vet) for host in (sequence, sequence.reversed())]
+    searches = [
+        search(AngularScene(host, settings), partial(vet, refit=settings.check_noise))
+        for host in (sequence, sequence.reversed())
+    ]
     fields = [found.field_ln_bayes for found in searches]
     above = np.mean([(found.ln_bayes > 3).sum() / found.area_px for found in searches])
     text = "without planet b, ln B for a planet anywhere is {:.1f}, or {:.1f} reversed".format(*fields)
@@ -64,13 +73,13 @@ def empty_fields(sequence: Sequence, settings: AngularSettings) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--injections", type=int, default=400)
+    parser.add_argument("--injections", type=int, default=300)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--check-noise", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--as-published", action="store_true")
     options = parser.parse_args()
-    sequence, settings = read_naco(options.folder), AngularSettings(check_noise=options.check_noise)
+    sequence, settings = read_naco(options.folder), AngularSettings(check_noise=not options.as_published)
     with threadpool_limits(1):
-        x_px, y_px, contrast = vet(AngularScene(sequence).stamp(*PLANET_PIXEL)).source
+        x_px, y_px, contrast = vet(AngularScene(sequence), *PLANET_PIXEL).source
         sequence = sequence.with_source(x_px, y_px, -contrast)
         rng = np.random.default_rng(options.seed)
         return not all(

@@ -4,6 +4,7 @@ import importlib
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from cdi_models.evidence.result import Evidence
     from cdi_models.evidence.scene import Scene
     from cdi_models.evidence.search import Search
-    from cdi_models.evidence.stamp import Stamp
 
 Bounds = str | None
 
@@ -46,7 +46,10 @@ def command(
         Bounds, Option(metavar="LOW,HIGH", help="Log-uniform prior, in pixels. Default: 0.065 to 6.5 FWHM.")
     ] = None,
     stamp: Annotated[int | None, Option(help="The side of the fitted square. Default: 13, scaled to the PSF.")] = None,
-    check_noise: Annotated[bool, Option(help="Widen errors where the data scatter more than the model.")] = True,
+    as_published: Annotated[
+        bool,
+        Option("--as-published", help="The paper's method alone: no check of the noise, no refit of strong sources."),
+    ] = False,
     modes: Annotated[int, Option(help="KLIP modes.")] = 10,
     movement: Annotated[float | None, Option(help="Pixels that a source moves before a frame is a reference.")] = None,
     references: Annotated[int, Option(help="How many of the most alike frames serve as references.")] = 60,
@@ -66,7 +69,7 @@ def command(
     places = [pair(text, "--at") for text in at or ()]
     priors = PriorSettings(shift, _bounds(contrast, "--contrast"), _bounds(length, "--length"))
     klip = KlipSettings(modes, movement, max(references, modes))
-    settings = AngularSettings(klip, priors, _bounds(annulus, "--annulus"), stamp, check_noise)
+    settings = AngularSettings(klip, priors, _bounds(annulus, "--annulus"), stamp, not as_published)
     files = {"data": data, "angles": angles, "psf": psf, "wavelengths": wavelengths, "instrument": instrument}
     check_outputs([output, evidence_map], files.values())
     if figures:
@@ -77,7 +80,7 @@ def command(
         raise InputError("--psf, --wavelengths, --star, --annulus and --movement are for ADI cubes, not --instrument")
     if not instrument and not (angles and psf):
         raise InputError("an ADI cube needs --angles and --psf; a probe sequence needs --instrument")
-    vet = _integrator(method, seed)
+    vet = _vetter(method, seed, refit=not as_published)
 
     with threadpool_limits(1):  # the matrices are small, and threads only fight over them
         if instrument:
@@ -85,7 +88,7 @@ def command(
         else:
             scene = AngularScene(load_sequence(data, angles, psf, wavelengths, star), settings)
         outwards = sorted(set(places), key=lambda place: abs(complex(*place) - scene.star))
-        vetted = {place: vet(scene.stamp(*place)) for place in _progress(outwards, "Vetting")}
+        vetted = {place: vet(scene, *place) for place in _progress(outwards, "Vetting")}
         found = search(scene, vet, _progress) if evidence_map or not places else None
 
     candidates = found.candidates if found and not places else [vetted[place] for place in places]
@@ -106,17 +109,14 @@ def _bounds(text: str | None, option: str) -> tuple[float, float] | None:
     return None if text is None else pair(text, option)
 
 
-def _integrator(method: str, seed: int) -> Callable[["Stamp"], "Evidence"]:
-    """Each candidate starts from the seed, so that its row does not depend on the others."""
-    from numpy.random import default_rng
+def _vetter(method: str, seed: int, refit: bool) -> Callable[["Scene", float, float], "Evidence"]:
+    from cdi_models.evidence.vetting import vet
 
-    if method == "nested":
-        from cdi_models.evidence.nested import sample
+    if method == "direct":
+        return partial(vet, seed=seed, refit=refit)
+    from cdi_models.evidence.nested import sample
 
-        return lambda stamp: sample(stamp, default_rng(seed))
-    from cdi_models.evidence.direct import integrate
-
-    return lambda stamp: integrate(stamp, default_rng(seed))
+    return partial(vet, integrator=sample, seed=seed, refit=refit)
 
 
 def _progress(items: Any, doing: str = "Searching") -> Iterable[Any]:

@@ -14,7 +14,7 @@ from cdi_models.evidence.excess import History
 from cdi_models.evidence.forward_model import ForwardModel
 from cdi_models.evidence.priors import PriorSettings, Range
 from cdi_models.evidence.scene import NoData, Residuals, StampLayout, require_inside
-from cdi_models.evidence.stamp import Stamp
+from cdi_models.evidence.stamp import Source, Stamp
 from cdi_rtc.errors import InputError
 
 _INNER_FWHM = 1.0  # nearer than this, a coronagraph or saturation leaves nothing of a source
@@ -53,7 +53,7 @@ class AngularScene:
         reach_px = np.sqrt(2) * self._layout.half * self._layout.step_px + self.fwhm_px
         return max(middle_px - reach_px, _INNER_FWHM * self.fwhm_px), middle_px + reach_px, middle_px
 
-    def stamp(self, x_px: float, y_px: float) -> Stamp:
+    def stamp(self, x_px: float, y_px: float, restored: Source | None = None) -> Stamp:
         require_inside(x_px, y_px, self.shape)
         separation_px = abs(complex(x_px, y_px) - self.star)
         inner_px, outer_px, middle_px = zone = self._zone_px(separation_px)
@@ -66,18 +66,19 @@ class AngularScene:
             annulus = Annulus(self._aligned, inner_px, outer_px, self.settings.klip, middle_px)
             self._last = zone, annulus, Residuals(annulus.image, self.star, self._layout), ForwardModel(annulus)
         _, annulus, residuals, forward_model = self._last
-        responses = forward_model.responses(x_px, y_px, self._layout.reach_px)
+        source = (complex(*restored[:2]) if restored else complex(x_px, y_px)) - self.star
         nearest = complex(round(x_px), round(y_px)) - self.star
+        responses = forward_model.responses(source, nearest, self._layout.reach_px)
         pixels = nearest + offsets_from(self._layout.reach_px * (1 + 1j), responses.shape[1:])
         history = History(
             self._layout.middle(annulus.north_up(pixels)),
             self._layout.middle(responses),
             self._aligned.turns[annulus.targets] * nearest / self.fwhm_px,
         )
-        return residuals.stamp(x_px, y_px, responses.mean(axis=0), history)
+        return residuals.stamp(x_px, y_px, responses.mean(axis=0), restored, history)
 
     def searchable(self) -> NDArray:
-        """From half an FWHM outside the annulus's inner edge to where half of the frames still hold the place."""
+        """All but the half FWHM inside either edge of the annulus."""
         separation_px = np.abs(offsets_from(self.star, self.shape))
         inner_px, outer_px = self.settings.annulus_px or (_INNER_FWHM * self.fwhm_px, np.inf)
         return (separation_px >= inner_px + self.fwhm_px / 2) & (separation_px <= outer_px - self.fwhm_px / 2)

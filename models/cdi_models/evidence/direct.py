@@ -108,7 +108,7 @@ def _significant(profile: NDArray) -> tuple[int, int]:
 
 def _closed_in(stamp: Stamp) -> tuple[NDArray, NDArray, range]:
     """The ranges of x, y and length that hold the planet's posterior."""
-    box = np.array([[stamp.x_px], [stamp.y_px]]) + stamp.priors.shift_px * np.array([-1, 1])
+    box = stamp.position_prior
     while True:
         xs_px, ys_px = np.linspace(*box.T, _COARSE_NODES, axis=1)
         parabolas = _Parabolas(stamp, xs_px, ys_px)

@@ -47,7 +47,8 @@ def _fitted_length_px(stamp: Stamp) -> float:
 def _whitened_filters(stamp: Stamp, images: NDArray, length_px: float) -> NDArray:
     """Each image's contrast, shift in x and shift in y, made independent and in sigmas: (images, 3)."""
     nudges = np.array([-0.1, 0, 0.1])
-    models = stamp.models(stamp.x_px + nudges, stamp.y_px + nudges)
+    x_px, y_px = stamp.template_at_px or (stamp.x_px, stamp.y_px)
+    models = stamp.models(x_px + nudges, y_px + nudges)
     filters = np.array([models[1, 1], models[1, 2] - models[1, 0], models[2, 1] - models[0, 1]])
     white = stamp.whitened(stamp.in_noise_units(np.concatenate([filters, images])), length_px)[0]
     return white[3:] @ np.linalg.qr(white[:3].T)[0]
@@ -57,9 +58,12 @@ def _where_shared(stamp: Stamp, images: NDArray) -> tuple[Stamp, NDArray]:
     """The stamp less the pixels that many of `images` lack, and which of them have all the rest."""
     seen = np.isfinite(images)
     inside = seen[:, len(stamp.data) // 2, len(stamp.data) // 2]
-    common = stamp.used & (seen[inside].sum(axis=0) >= 0.75 * inside.sum())
-    whole = inside & seen[:, common].all(axis=1) & (common.sum() >= FEWEST_PIXELS)
-    return replace(stamp, data=np.where(common, stamp.data, np.nan)), whole
+    for share in (0.75, 1):
+        common = stamp.used & (seen[inside].sum(axis=0) >= share * inside.sum())
+        whole = inside & seen[:, common].all(axis=1)
+        if 2 * whole.sum() >= inside.sum():
+            break
+    return replace(stamp, data=np.where(common, stamp.data, np.nan)), whole & (common.sum() >= FEWEST_PIXELS)
 
 
 def _around_the_star(stamp: Stamp, elsewhere: NDArray, length_px: float) -> float:

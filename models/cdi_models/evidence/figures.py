@@ -42,6 +42,8 @@ def corner_figure(evidence: Evidence) -> Figure:
         evidence.samples / [1, 1, 10.0**exponent, 1],
         fig=Figure((9, 9)),
         labels=["x (px)", "y (px)", f"contrast / $10^{{{exponent}}}$", "length (px)"],
+        titles=["x", "y", "contrast", "length"],
+        max_n_ticks=4,
         range=[0.998] * 4,
         quantiles=[0.1587, 0.5, 0.8413],
         levels=[0.6827, 0.9545],

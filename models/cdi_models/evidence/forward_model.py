@@ -89,16 +89,16 @@ class ForwardModel:
         channel = np.arange(len(at)) // aligned.sequence.frames
         return table[channel, phase[:, 0], phase[:, 1]], pixel - (table.shape[-1] // 2 - 1)
 
-    def responses(self, x_px: float, y_px: float, reach_px: int) -> NDArray:
-        """Each target's north-up image of a source at (x, y), out to `reach_px` from the nearest pixel."""
-        annulus, aligned, star = self._annulus, self._aligned, self._aligned.sequence.star
-        psfs, corners = self._placed_psfs(complex(x_px, y_px) - star)
+    def responses(self, source: complex, middle: complex, reach_px: int) -> NDArray:
+        """Each target's north-up image of a source, out to `reach_px` from `middle`. Both are offsets from the star."""
+        annulus, aligned = self._annulus, self._aligned
+        psfs, corners = self._placed_psfs(source)
         overlaps, totals = np.zeros((len(psfs), len(psfs)), np.float32), np.zeros(len(psfs))
         _overlap(psfs, corners, self._index, annulus.centred, overlaps, totals)
         changes = self._weight_changes((overlaps + overlaps.T).astype(float))
 
         turns = aligned.turns[annulus.targets]
-        middles = aligned.star + turns * (complex(round(x_px), round(y_px)) - star)
+        middles = aligned.star + turns * middle
         half = int(np.ceil(reach_px * np.sqrt(2) * aligned.zooms.max())) + 3
         origins = np.ceil(np.column_stack([middles.imag, middles.real])).astype(int) - half
         patches = np.zeros((len(turns), 2 * half, 2 * half), np.float32)

@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from cdi_models.evidence.direct import integrate
 from cdi_models.evidence.priors import PriorSettings
 from cdi_models.evidence.scene import NoData, Residuals, StampLayout, require_inside
-from cdi_models.evidence.stamp import Stamp
+from cdi_models.evidence.stamp import Source, Stamp
+from cdi_models.evidence.vetting import vet
 from cdi_rtc.psf import fwhm_px, point_source
 
 
@@ -48,11 +48,12 @@ class IncoherentScene:
         layout = StampLayout(self.fwhm_px, self.priors, self.stamp_px, self.check_noise)
         return Residuals(image, self.star, layout, variance)
 
-    def stamp(self, x_px: float, y_px: float) -> Stamp:
+    def stamp(self, x_px: float, y_px: float, restored: Source | None = None) -> Stamp:
         require_inside(x_px, y_px, self.shape)
         reach_px = self._residuals.layout.reach_px
-        middle = reach_px + x_px - round(x_px), reach_px + y_px - round(y_px)
-        return self._residuals.stamp(x_px, y_px, point_source(self.psf, (2 * reach_px + 1,) * 2, *middle))
+        source_x_px, source_y_px = restored[:2] if restored else (x_px, y_px)
+        middle = reach_px + source_x_px - round(x_px), reach_px + source_y_px - round(y_px)
+        return self._residuals.stamp(x_px, y_px, point_source(self.psf, (2 * reach_px + 1,) * 2, *middle), restored)
 
     def searchable(self) -> NDArray:
         return self._measured if self.region is None else self._measured & self.region
@@ -70,5 +71,5 @@ def ln_bayes(
     values = np.full(len(positions), np.nan)
     for index, (x_px, y_px) in enumerate(positions):
         with suppress(NoData):
-            values[index] = integrate(scene.stamp(x_px, y_px), np.random.default_rng(0)).ln_bayes
+            values[index] = vet(scene, x_px, y_px, refit=False).ln_bayes
     return values

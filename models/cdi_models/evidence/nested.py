@@ -28,9 +28,7 @@ def _run(ln_likelihood: Callable[[NDArray], float], bounds: NDArray, live_points
 
 
 def sample(stamp: Stamp, rng: np.random.Generator, live_points: int = 400) -> Evidence:
-    priors = stamp.priors
-    box = np.array([[stamp.x_px], [stamp.y_px]]) + priors.shift_px * np.array([-1, 1])
-    bounds = np.vstack([box, np.log([priors.contrast, priors.length_px])])
+    bounds = np.vstack([stamp.position_prior, np.log([stamp.priors.contrast, stamp.priors.length_px])])
     planet = _run(lambda at: stamp.ln_likelihood(at[0], at[1], *np.exp(at[2:])), bounds, live_points, rng)
     noise = _run(lambda at: stamp.ln_likelihood(0, 0, 0, np.exp(at[0])), bounds[3:], live_points, rng)
     samples = planet.samples_equal(rng)

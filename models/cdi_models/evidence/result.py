@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from cdi_models.evidence.stamp import Stamp
+from cdi_models.evidence.stamp import Source, Stamp
 
-_JEFFREYS = (5.0, "strong"), (2.5, "moderate"), (1.0, "weak")  # |ln B|, as Trotta (2008) tabulates the scale
+STRONG = 5.0
+_JEFFREYS = (STRONG, "strong"), (2.5, "moderate"), (1.0, "weak")  # |ln B|, as Trotta (2008) tabulates the scale
 
 EVIDENCE = np.dtype(
     [
@@ -56,27 +57,27 @@ class Evidence:
         return np.quantile(self.samples, [0.1587, 0.5, 0.8413], axis=0)
 
     @property
-    def source(self) -> tuple[float, float, float]:
+    def source(self) -> Source:
         """The median x, y and contrast."""
         x_px, y_px, contrast, _ = self.quantiles[1].tolist()
         return x_px, y_px, contrast
 
+    @property
+    def errors(self) -> NDArray:
+        return (self.quantiles[2] - self.quantiles[0]) / 2
+
     def at_prior_edge(self) -> str:
         """Which of position and contrast a prior cuts short, for a source that the data favour."""
-        stamp, (low, _, high) = self.stamp, self.quantiles
-        centre, (faintest, brightest) = np.array([stamp.x_px, stamp.y_px]), stamp.priors.contrast
-        margins = {
-            "position": stamp.priors.shift_px - np.abs(self.quantiles[1, :2] - centre),
-            "contrast": np.array([min(self.source[2] - faintest, brightest - self.source[2])]),
-        }
-        widths = {"position": (high - low)[:2], "contrast": (high - low)[2]}
-        cut = [name for name, margin in margins.items() if (margin < 0.6 * widths[name]).any()]
-        return " ".join(cut) if self.ln_bayes >= _JEFFREYS[0][0] else ""
+        stamp, median = self.stamp, self.quantiles[1, :3]
+        box = np.vstack([stamp.position_prior, stamp.priors.contrast])
+        near = np.abs(box - median[:, None]).min(axis=1) < 1.2 * self.errors[:3]
+        cut = ["position"] * int(near[:2].any()) + ["contrast"] * int(near[2])
+        return " ".join(cut) if self.ln_bayes >= STRONG else ""
 
     def row(self, star: complex) -> NDArray:
         """An `EVIDENCE` row. The position angle runs from +y towards -x, which is from north through east."""
         (low, median, high), priors = self.quantiles, self.stamp.priors
-        error, offset = (high - low) / 2, complex(*median[:2]) - star
+        error, offset = self.errors, complex(*median[:2]) - star
         values = (
             *(*self.source, error[2], self.ln_bayes, self.ln_bayes_err, jeffreys(self.ln_bayes)),
             *(error[0], error[1], low[2], high[2]),

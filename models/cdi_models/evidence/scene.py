@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cdi_models.differential.geometry import offsets_from, sample_turned
 from cdi_models.evidence.excess import History, noise_excess
 from cdi_models.evidence.priors import PriorSettings
-from cdi_models.evidence.stamp import FEWEST_PIXELS, Stamp
+from cdi_models.evidence.stamp import FEWEST_PIXELS, Source, Stamp
 from cdi_rtc.errors import InputError
 
 MAX_STAMP_SAMPLES = 25
@@ -31,8 +31,8 @@ class Scene(Protocol):
     shape: tuple[int, int]
     fwhm_px: float
 
-    def stamp(self, x_px: float, y_px: float) -> Stamp:
-        """Raises `NoData` if there is none to cut."""
+    def stamp(self, x_px: float, y_px: float, restored: Source | None = None) -> Stamp:
+        """Raises `NoData` if there is none to cut. `restored`, taken out by `without`, is put back as its model."""
 
     def searchable(self) -> NDArray:
         """The pixels at which a blind search looks."""
@@ -115,7 +115,10 @@ class Residuals:
         mean, square = (sums[:, last] - sums[:, first]) / count
         return np.sqrt(np.where(square > mean**2, square - mean**2, np.nan))
 
-    def stamp(self, x_px: float, y_px: float, template: NDArray, history: History | None = None) -> Stamp:
+    def stamp(
+        self, x_px: float, y_px: float, template: NDArray, restored: Source | None, history: History | None = None
+    ) -> Stamp:
+        """The template's source is at `restored` if that is given, and else at (x, y)."""
         layout, (height, width) = self.layout, self._image.shape
         steps = layout.step_px * np.arange(-layout.half, layout.half + 1)
         rows, columns = round(y_px) + steps[:, None], round(x_px) + steps
@@ -127,13 +130,15 @@ class Residuals:
         core = np.hypot(steps[:, None], steps) <= layout.fwhm_px / 2
         if np.isfinite(data[core]).mean() < 0.5 or np.isfinite(data).sum() < FEWEST_PIXELS or not template.max() > 0:
             raise NoData(f"there is too little data around {x_px:g},{y_px:g}, {abs(candidate):.1f} px from the star")
-        template = layout.binned(template)
+        model, template = layout.middle(template), layout.binned(template)
         priors = layout.priors.resolved(layout.fwhm_px, float(np.nanmean(noise[core]) / template.max()))
-        stamp = Stamp(x_px, y_px, data, noise, template, priors, layout.step_px)
-        if not layout.check_noise:
-            return stamp
-        elsewhere = self._around_the_circle(columns + 1j * rows - self._star, candidate) * self._scale[pixels]
-        return replace(stamp, excess=noise_excess(stamp, elsewhere, history))
+        stamp = Stamp(
+            x_px, y_px, data, noise, template, priors, layout.step_px, template_at_px=restored and restored[:2]
+        )
+        if layout.check_noise:
+            elsewhere = self._around_the_circle(columns + 1j * rows - self._star, candidate) * self._scale[pixels]
+            stamp = replace(stamp, excess=noise_excess(stamp, elsewhere, history))
+        return replace(stamp, data=data + restored[2] * model) if restored else stamp
 
     def _around_the_circle(self, offsets: NDArray, candidate: complex) -> NDArray:
         """The same pixels turned about the star to other places at the candidate's separation."""

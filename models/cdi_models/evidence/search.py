@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from cdi_models.evidence.direct import ln_bayes_at
 from cdi_models.evidence.result import Evidence
 from cdi_models.evidence.scene import NoData, Scene
-from cdi_models.evidence.stamp import Stamp
+from cdi_models.evidence.vetting import vet
 
 MAX_CANDIDATES = 100
 _SUSPECT, _WORTH_VETTING = 2.0, 4.0  # ln B at a pixel
@@ -34,8 +34,14 @@ class Search:
 
     @property
     def field_ln_bayes(self) -> float:
-        """For one planet anywhere in the field, against none."""
-        return float(np.logaddexp.reduce(self.ln_bayes[np.isfinite(self.ln_bayes)]) - np.log(self.area_px))
+        """For one planet anywhere in the field, against none. Candidates count in full: pixels undersample them."""
+        y, x = np.indices(self.ln_bayes.shape)
+        elsewhere = np.isfinite(self.ln_bayes)
+        for candidate in self.candidates:
+            stamp = candidate.stamp
+            elsewhere &= np.maximum(np.abs(x - stamp.x_px), np.abs(y - stamp.y_px)) > stamp.priors.shift_px
+        terms = [*(self.ln_bayes[elsewhere] - np.log(self.area_px)), *map(self.ln_odds, self.candidates)]
+        return float(np.logaddexp.reduce(terms))
 
     def ln_odds(self, candidate: Evidence) -> float:
         """For a planet at the candidate against none, if one somewhere in the field was an even bet."""
@@ -66,7 +72,7 @@ def _peaks(ln_bayes: NDArray) -> list[complex]:
     return list((columns + 1j * rows)[np.argsort(-values[rows, columns])][: 3 * MAX_CANDIDATES])
 
 
-def search(scene: Scene, vet: Callable[[Stamp], Evidence], progress: Progress = iter) -> Search:
+def search(scene: Scene, vet: Callable[[Scene, float, float], Evidence] = vet, progress: Progress = iter) -> Search:
     """Map the evidence and vet its peaks.
 
     Each sure source is taken out before the next is vetted, and its ring of the map is made again: otherwise its
@@ -85,7 +91,7 @@ def search(scene: Scene, vet: Callable[[Stamp], Evidence], progress: Progress = 
             if len(known) >= MAX_CANDIDATES or (np.abs(known - peak) < _APART_FWHM * scene.fwhm_px).any():
                 continue
             with suppress(NoData):
-                evidence = vet(scene.stamp(peak.real, peak.imag))
+                evidence = vet(scene, peak.real, peak.imag)
                 if result.ln_odds(evidence) < _WORTH_REMOVING:
                     doubtful.append(evidence)
                     continue

@@ -14,6 +14,8 @@ from scipy.linalg import blas, lapack
 from cdi_models.differential.geometry import interpolation_matrix
 from cdi_models.evidence.priors import Priors
 
+Source = tuple[float, float, float]  # x, y and contrast
+
 FEWEST_PIXELS = 12
 _ROUNDING = 1e-10  # added to the diagonal, so that the longest lengths still factorise
 
@@ -45,10 +47,16 @@ class Stamp:
     y_px: float
     data: NDArray  # NaN where a pixel is not used
     noise: NDArray  # s, the standard deviation of each pixel
-    template: NDArray  # the image of a source of unit contrast at (x, y): wider than `data`, and never strided
+    template: NDArray  # a source of unit contrast, around the same pixel: wider than `data`, and never strided
     priors: Priors
     step_px: int = 1
     excess: float = 1.0  # how many times too small this noise model's errors are: ln L is divided by its square
+    template_at_px: tuple[float, float] | None = None  # where the template's source is, if not at (x, y)
+
+    @property
+    def position_prior(self) -> NDArray:
+        """The bounds of x, then those of y."""
+        return np.array([[self.x_px], [self.y_px]]) + self.priors.shift_px * np.array([-1, 1])
 
     @cached_property
     def used(self) -> NDArray:
@@ -62,7 +70,8 @@ class Stamp:
         """The template moved to each position of a grid: (ys, xs, *data.shape)."""
         side = len(self.template)
         pixels = side // 2 + self.step_px * (np.arange(len(self.data)) - len(self.data) // 2)
-        shifts = np.concatenate([np.subtract(ys_px, self.y_px), np.subtract(xs_px, self.x_px)])
+        x_px, y_px = self.template_at_px or (self.x_px, self.y_px)
+        shifts = np.concatenate([ys_px - y_px, xs_px - x_px])
         along_y, along_x = np.split(interpolation_matrix(pixels - shifts[:, None], side), [len(ys_px)])
         return (along_y @ self.template)[:, None] @ along_x.mT
 
