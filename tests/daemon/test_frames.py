@@ -119,7 +119,7 @@ def test_a_folder_is_read_in_natural_order_with_its_exposures(tmp_path):
     (tmp_path / "notes.txt").write_text("cloudy")
     assert np.array_equal(read(tmp_path), CUBE[:2, 0])
     with open_frames(tmp_path, BENCH) as frames:
-        assert frames.cycle(1).brightness.tolist() == [4] + [0.5] * 6
+        assert frames.cycle(1).brightness == [4] + [0.5] * 6
 
 
 def test_a_folder_may_hold_a_cycle_a_file(tmp_path):

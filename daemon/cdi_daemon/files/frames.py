@@ -15,18 +15,21 @@ from cdi_daemon.files.frame_orders import Layout, Order, find_layout
 from cdi_daemon.files.stacks import Stack, open_stack
 from cdi_daemon.files.workspaces import is_workspace_name
 from cdi_rtc.errors import InputError
-from cdi_rtc.instrument import Instrument
+from cdi_rtc.instrument import Instrument, cycle_probes
 
 
 class Cycle(NamedTuple):
-    counts: NDArray  # (states, y, x); a missing unprobed frame is NaN
-    brightness: NDArray  # of each state, relative to the frame in which the instrument's PEAK holds
+    """The frames that were taken, each with its mirror state."""
+
+    probes: Sequence[int]
+    counts: Sequence[NDArray] | NDArray
+    brightness: Sequence[float]  # relative to the frame in which the instrument's PEAK holds
     angle_deg: float | None
 
 
 @dataclass(frozen=True, eq=False)
 class Frames:
-    """The cycles of an open file or folder. Indexing and iterating give their counts."""
+    """The cycles of an open file or folder. Each is (states, y, x) in counts; a missing unprobed frame is NaN."""
 
     instrument: Instrument
     stack: Stack
@@ -44,16 +47,17 @@ class Frames:
     def cycle(self, index: int) -> Cycle:
         counts, exposures_s = self.stack.planes(*self.layout.span(range(len(self))[index]))
         brightness = [self.instrument.camera.brightness(exposure_s, None) for exposure_s in exposures_s]
-        if not self.has_unprobed:
-            counts = np.concatenate([np.full((1, *counts.shape[1:]), np.nan, np.float32), counts])
-            brightness.insert(0, 1.0)
-        return Cycle(counts, np.array(brightness), None if self.angles_deg is None else float(self.angles_deg[index]))
+        probes = cycle_probes(self.instrument.pairs)[-len(counts) :]
+        return Cycle(probes, counts, brightness, None if self.angles_deg is None else float(self.angles_deg[index]))
 
     def __len__(self) -> int:
         return self.layout.cycles
 
     def __getitem__(self, index: int) -> NDArray:
-        return self.cycle(index).counts
+        counts = np.asarray(self.cycle(index).counts)
+        if self.has_unprobed:
+            return counts
+        return np.concatenate([np.full((1, *counts.shape[1:]), np.nan, np.float32), counts])
 
     def __iter__(self) -> Iterator[NDArray]:
         return (self[index] for index in range(len(self)))

@@ -1,0 +1,182 @@
+"""`cdi-daemon detect`."""
+
+import math
+import sys
+from contextlib import ExitStack
+from dataclasses import asdict, astuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from cdi_rtc.errors import InputError
+
+if TYPE_CHECKING:
+    from cdi_daemon.offline import Cycles, Job, Tally
+    from cdi_rtc.model import Model
+
+_MOST_TRACKS_SHOWN = 20
+
+
+def command(
+    frames: Annotated[Path, Argument(help="A FITS cube, a folder of frames, a recording, or FALCO's .mat or .npz.")],
+    output: Annotated[Path, Option(help="A row for each candidate of each cycle: .csv, .ecsv or .fits.")],
+    instrument: Annotated[Path | None, Option(help="The instrument file. A recording has its own.")] = None,
+    independent: Annotated[
+        bool, Option("--independent", help="The cycles are unrelated scenes: carry nothing from one to the next.")
+    ] = False,
+    model: Annotated[Path | None, Option(help="A model file, in place of the shipped one.")] = None,
+    method: Annotated[Literal["default", "epicx"] | None, Option(help="By default, the model's own.")] = None,
+    false_planets_per_cycle: Annotated[float, Option(help="The rate that sets the threshold.")] = 0.01,
+    ghost: Annotated[
+        list[str] | None, Option(metavar="X,Y,RADIUS", help="A known ghost, in pixels; repeat for each.")
+    ] = None,
+    self_calibration: Annotated[bool, Option(help="Correct the probes' fields from the frames.")] = True,
+    compile_trees: Annotated[bool, Option("--compile-trees", help="Run the trees as native code.")] = False,
+    order: Annotated[Literal["cdi", "asterix", "howfsc", "falco"], Option(help="Whose frame order.")] = "cdi",
+    band: Annotated[int | None, Option(help="Which band of the frames, counted from 0.")] = None,
+    bands: Annotated[int | None, Option(help="How many bands a cycle has, if the file's shape does not say.")] = None,
+    angles: Annotated[Path | None, Option(help="Each cycle's field rotation in degrees: FITS or text.")] = None,
+    maps: Annotated[Path | None, Option(help="Write the incoherent light, its variance and the field (FITS).")] = None,
+    regions: Annotated[Path | None, Option(help="Write DS9 regions.")] = None,
+    tracks: Annotated[Path | None, Option(help="Write the sources in the sum over cycles.")] = None,
+    contrast_curve: Annotated[Path | None, Option(help="Write the depth of that sum against separation.")] = None,
+    calibration: Annotated[Path | None, Option(help="Write each probe's measured gain and offset.")] = None,
+) -> None:
+    """Find planets in probe sequences on disk, with the same code as the live loop."""
+    from cdi_daemon.files.detect_outputs import Outputs, writing
+    from cdi_daemon.files.output import check_outputs
+    from cdi_daemon.offline import Job
+    from cdi_rtc.detector import DetectorSettings
+    from cdi_rtc.pipeline import Pipeline
+
+    if not 0 < false_planets_per_cycle < math.inf:
+        raise InputError(f"--false-planets-per-cycle must be a positive number, not {false_planets_per_cycle}")
+    if independent and (tracks or contrast_curve):
+        raise InputError("--tracks and --contrast-curve sum over cycles, which --independent forbids")
+    settings = DetectorSettings(false_planets_per_cycle, self_calibration, tuple(map(_ghost, ghost or ())))
+    outputs = Outputs(output, regions, maps, tracks, contrast_curve, calibration)
+    classifier = _model(model, method, compile_trees)
+    with ExitStack() as stack:
+        cycles = _open(stack, frames, instrument, order, band, bands, angles)
+        bench = cycles.instrument
+        check_outputs(astuple(outputs), [*cycles.paths, instrument, model, angles])
+        if classifier.method == "epicx" and not cycles.has_unprobed:
+            raise InputError(f"{frames} has no unprobed frames, in which EPICX finds its peaks; use the default method")
+        if classifier.method == "epicx" and (tracks or contrast_curve or calibration):
+            raise InputError("--tracks, --contrast-curve and --calibration need the default method, not EPICX")
+        if classifier.method == "epicx" and maps and bench.fields is None:
+            raise InputError("--maps needs the probes' fields, and the instrument has no FIELDS")
+        job = Job(Pipeline(bench, classifier, settings), cycles, independent, with_maps=bool(maps))
+        files = {"frames": str(frames), "instrument": str(instrument or frames), "model": str(model or "shipped")}
+        record = files | {"order": order, "band": band} | asdict(settings) | _provenance(job, classifier)
+        tracker = None if independent else job.pipeline.tracker
+        tally = _run(job, stack.enter_context(writing(outputs, bench, record, tracker)))
+    # A table sent to a pipe keeps standard output to itself.
+    print(
+        _summary(tally, tracker), file=sys.stdout if output.is_file() and output.parent != Path("/dev") else sys.stderr
+    )
+    for fault, count in tally.faults.items():
+        where = f"{count} of {tally.cycles} cycles (the first is {tally.first_faulty[fault]})"
+        print(f"cdi-daemon: no planet is reported from {where}: {fault}", file=sys.stderr)
+
+
+def _open(
+    stack: ExitStack,
+    frames: Path,
+    instrument: Path | None,
+    order: Any,
+    band: int | None,
+    bands: int | None,
+    angles: Path | None,
+) -> "Cycles":
+    from cdi_daemon.files.frames import open_frames
+    from cdi_daemon.files.instrument import read_instrument
+    from cdi_daemon.recording.layout import is_recording
+
+    bench = read_instrument(instrument) if instrument else None
+    if is_recording(frames):
+        from cdi_daemon.files.recorded_frames import RecordedFrames
+
+        if order != "cdi" or band or bands or angles:
+            raise InputError("a recording has one band, and states its own order and angles")
+        return RecordedFrames(frames, bench)
+    if bench is None:
+        raise InputError("give the instrument file with --instrument; `cdi-daemon instrument` makes one")
+    return stack.enter_context(open_frames(frames, bench, order, band, bands, angles))
+
+
+def _ghost(text: str) -> tuple[float, float, float]:
+    try:
+        x_px, y_px, radius_px = map(float, text.strip("()[] ").replace(",", " ").split())
+    except ValueError:
+        x_px = y_px = radius_px = math.nan
+    if not (math.isfinite(x_px + y_px + radius_px) and radius_px > 0):
+        raise InputError(f"--ghost needs X,Y,RADIUS in pixels, such as 40,52.5,6, not {text!r}")
+    return x_px, y_px, radius_px
+
+
+def _model(path: Path | None, method: str | None, compile_trees: bool) -> "Model":
+    from cdi_daemon.files.model import read_model
+
+    if method == "epicx" and path is None:
+        raise InputError(
+            "--method epicx needs a --model for this instrument: `cdi-daemon train --method epicx` makes one"
+        )
+    model = read_model(path, compile_trees=compile_trees)
+    if method not in (None, model.method):
+        raise InputError(f"{path} is a model for the method '{model.method}', not '{method}'")
+    return model
+
+
+def _provenance(job: "Job", model: "Model") -> dict[str, Any]:
+    from importlib.metadata import version
+
+    bench = job.cycles.instrument
+    return {
+        "software": f"cdi-daemon {version('cdi-daemon')}",
+        "method": model.method,
+        "model_sha256": model.sha256,
+        "independent": job.independent,
+        "cycles": len(job.cycles),
+        "name": bench.name,
+        **{key: float(getattr(bench, key)) for key in ("wavelength_m", "sampling_px", "star_x_px", "star_y_px")},
+    }
+
+
+def _run(job: "Job", write: Any) -> "Tally":
+    from rich.console import Console
+    from rich.progress import track
+    from threadpoolctl import threadpool_limits
+
+    from cdi_daemon.offline import Tally
+
+    tally, console = Tally(), Console(stderr=True)
+    with threadpool_limits(1):  # the matrices are small, and threads only fight over them
+        results = job.results()
+        if console.is_terminal:
+            results = iter(track(results, "Detecting", len(job.cycles), console=console, transient=True))
+        for result in results:
+            write(result)
+            tally.add(result)
+    return tally
+
+
+def _summary(tally: "Tally", tracker: Any) -> str:
+    from cdi_rtc.results import Label
+
+    counts = ", ".join(
+        f"{tally.labels[label]} {label.name}" for label in (Label.planet, Label.undetermined, Label.speckle)
+    )
+    lines = [f"Cycles: {tally.cycles}, {tally.cycles_with_planets} with a planet. Rows: {counts}."]
+    if (errors := tally.mean_probe_errors) is not None:
+        lines += ["", "Pair   Measured gain   Offset x, y (pupil diameters)"]
+        lines += [f"{pair:4}   {gain:13.3f}   {x:+.4f}, {y:+.4f}" for pair, (gain, x, y) in enumerate(errors, 1)]
+    if tracker and len(rows := tracker.tracks()):
+        lines += ["", "Track     x_px     y_px   Contrast             SNR   Label"]
+        lines += [
+            "{id:5} {x_px:8.2f} {y_px:8.2f}   {contrast:.2e} +- {contrast_err:.0e} {snr:6.1f}   ".format_map(row)
+            + Label(row["label"]).name
+            for row in rows[(-rows["snr"]).argsort()[:_MOST_TRACKS_SHOWN]]
+        ]
+    return "\n".join(lines)

@@ -1,0 +1,45 @@
+"""A recording's frames, for detecting in them afresh."""
+
+import filecmp
+import itertools
+from pathlib import Path
+
+from cdi_daemon.files.frames import Cycle
+from cdi_daemon.recording import layout
+from cdi_daemon.recording.reader import Recording
+from cdi_rtc.errors import InputError
+from cdi_rtc.instrument import Instrument
+
+
+class RecordedFrames:
+    """Serves as `Frames` does. Cycles are numbered by their place in the recording."""
+
+    def __init__(self, path: Path, instrument: Instrument | None) -> None:
+        self.recording = Recording(path)
+        if not len(self.recording):
+            raise InputError(f"{path} holds no cycles")
+        parts = [part.path for part in self.recording.parts]
+        for earlier, later in itertools.pairwise(parts if instrument is None else ()):
+            if not filecmp.cmp(earlier / layout.INSTRUMENT, later / layout.INSTRUMENT, shallow=False):
+                raise InputError(f"the instrument changes at {later}: give one part of the recording, or --instrument")
+        self.instrument = instrument or self.recording.instrument
+        self.paths = [file for part in parts for file in part.iterdir()]
+        self.has_unprobed = 0 in self.recording[0].log["probe"]
+
+    def __len__(self) -> int:
+        return len(self.recording)
+
+    def cycle(self, index: int) -> Cycle:
+        stored, instrument = self.recording[index], self.instrument
+        probes, shape = stored.log["probe"].tolist(), stored.frames[0].shape
+        if (shape, max(probes)) != (instrument.shape, instrument.pairs):
+            raise InputError(
+                f"{self.recording.path} has frames of {shape} and {max(probes)} pairs, "
+                f"but the instrument has {instrument.shape} and {instrument.pairs}"
+            )
+        # Worked out again, since another instrument may state its PEAK for another exposure.
+        stated = (
+            [value if value > 0 else None for value in row] for row in stored.log[["exposure_s", "flux"]].tolist()
+        )
+        brightness = list(itertools.starmap(instrument.camera.brightness, stated))
+        return Cycle(probes, stored.frames, brightness, stored.angle_deg)

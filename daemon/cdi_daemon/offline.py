@@ -1,0 +1,103 @@
+"""Runs the loop's pipeline over cycles that are already on disk."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_daemon.cycle import begin_cycle
+from cdi_daemon.files.frames import Cycle
+from cdi_rtc.instrument import Instrument
+from cdi_rtc.pipeline import Pipeline
+from cdi_rtc.results import Label, Maps, in_whole_frame
+
+_MOST_FAULTS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class CycleResult:
+    cycle: int
+    angle_deg: float | None
+    candidates: NDArray
+    fault: str | None
+    probe_errors: NDArray | None  # (pairs, 3): gain, and offset along x and y in pupil diameters
+    maps: Maps | None = None
+    raw: NDArray | None = None  # the unprobed frame in normalised intensity, or else the first probed one
+
+
+class Cycles(Protocol):
+    """Frames from files or from a recording."""
+
+    @property
+    def instrument(self) -> Instrument: ...
+
+    @property
+    def paths(self) -> list[Path]: ...
+
+    @property
+    def has_unprobed(self) -> bool: ...
+
+    def __len__(self) -> int: ...
+
+    def cycle(self, index: int) -> Cycle: ...
+
+
+@dataclass(frozen=True)
+class Job:
+    pipeline: Pipeline
+    cycles: Cycles
+    independent: bool
+    with_maps: bool
+
+    def results(self) -> Iterator[CycleResult]:
+        return (self._result(index, self.cycles.cycle(index)) for index in range(len(self.cycles)))
+
+    def _result(self, index: int, cycle: Cycle) -> CycleResult:
+        pipeline, has_unprobed = self.pipeline, 0 in cycle.probes
+        begin_cycle(pipeline, has_unprobed=has_unprobed)
+        for probe, counts, brightness in zip(cycle.probes, cycle.counts, cycle.brightness, strict=True):
+            pipeline.add(probe, counts, brightness)
+        candidates, calibration = pipeline.finish(cycle.angle_deg, self.independent), pipeline.calibration
+        probe_errors = None if calibration is None else np.column_stack([calibration.gains, calibration.offsets])
+        result = CycleResult(index, cycle.angle_deg, candidates, pipeline.fault, probe_errors)
+        if not self.with_maps:
+            return result
+        exposures = pipeline.detector.exposures
+        raw = in_whole_frame(exposures.intensity[0 if has_unprobed else 1], exposures.window, pipeline.instrument.shape)
+        return replace(result, maps=None if pipeline.fault else pipeline.detector.maps(), raw=raw)
+
+
+@dataclass
+class Tally:
+    """What a run found, in flat memory."""
+
+    cycles: int = 0
+    labels: NDArray = field(default_factory=lambda: np.zeros(len(Label), int))
+    cycles_with_planets: int = 0
+    faulty_cycles: int = 0
+    faults: Counter[str] = field(default_factory=Counter)  # the first few kinds
+    first_faulty: dict[str, int] = field(default_factory=dict)
+    _calibrated: int = 0
+    _summed_probe_errors: NDArray | float = 0.0
+
+    def add(self, result: CycleResult) -> None:
+        labels = np.bincount(result.candidates["label"], minlength=len(Label))
+        self.cycles += 1
+        self.labels += labels
+        self.cycles_with_planets += bool(labels[Label.planet])
+        if result.fault:
+            self.faulty_cycles += 1
+            if result.fault in self.faults or len(self.faults) < _MOST_FAULTS:
+                self.faults[result.fault] += 1
+                self.first_faulty.setdefault(result.fault, result.cycle)
+        elif result.probe_errors is not None:
+            self._calibrated += 1
+            self._summed_probe_errors = self._summed_probe_errors + result.probe_errors
+
+    @property
+    def mean_probe_errors(self) -> NDArray | None:
+        return np.asarray(self._summed_probe_errors) / self._calibrated if self._calibrated else None

@@ -1,0 +1,149 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from astropy.io import fits
+from astropy.wcs import WCS
+
+from cdi_daemon.files.cubes import read_sequence
+from cdi_daemon.files.frames import write_frames
+from cdi_daemon.files.instrument import write_instrument
+from cdi_daemon.files.tables import read_table
+from cdi_sim.bench import Bench
+from cdi_sim.presets import preset
+from tests.support.in_process import refusal, succeed
+
+GAINS = (1.15, 0.9, 1.0)
+DETECT = "detect frames.fits --instrument bench.fits --output found.csv"
+
+
+@pytest.fixture(scope="module")
+def simulated():
+    bench = Bench(preset("small", errors={"probe_gains": GAINS}, frame={"height_px": 59}))
+    return bench, np.array([bench.cycle() for _ in range(6)])
+
+
+@pytest.fixture(autouse=True)
+def files(simulated, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_instrument(simulated[0].instrument, tmp_path / "bench.fits")
+    write_frames(tmp_path / "frames.fits", simulated[1])
+
+
+@pytest.fixture
+def planet(simulated):
+    return simulated[0].planets()[0]
+
+
+def detect(options=""):
+    return succeed(*f"{DETECT} {options}".split())
+
+
+def planets():
+    table = read_table("found.csv")
+    return table[table["label"] == "planet"]
+
+
+def assert_found_in_every_cycle(planet):
+    rows = planets()
+    assert rows["cycle"].tolist() == list(range(6))
+    assert np.hypot(rows["x_px"] - planet["x_px"], rows["y_px"] - planet["y_px"]).max() < 0.3
+    np.testing.assert_allclose(rows["contrast"], planet["contrast"], rtol=0.15)
+
+
+@pytest.mark.parametrize("options", ["", "--independent"])
+def test_the_planet_is_in_plain_csv(tmp_path, planet, options):
+    assert "6 with a planet" in detect(options).out
+    assert_found_in_every_cycle(planet)
+    with (tmp_path / "found.csv").open(newline="") as text:
+        columns = set(next(csv.DictReader(text)))
+    assert columns >= {"cycle", "x_px", "y_px", "contrast", "contrast_err", "snr", "p_planet", "label"}
+
+
+def test_maps_tracks_regions_and_calibration_agree_with_the_truth(tmp_path, simulated, planet):
+    detect("--maps m.fits --tracks t.ecsv --contrast-curve c.fits --regions r.reg --calibration g.csv")
+    row, column = round(planet["y_px"]), round(planet["x_px"])
+    with fits.open("m.fits") as maps:
+        maps.verify("exception")
+        assert maps[0].shape == maps["VARIANCE"].shape == (6, 59, 64) and maps["FIELD"].shape == (6, 2, 59, 64)
+        assert maps["SUM"].data[row, column] == pytest.approx(simulated[0].sky_light()[row, column], rel=0.1)
+        assert maps["SUM_VARIANCE"].data[row, column] < maps["VARIANCE"].data[:, row, column].mean()
+        at_lod = WCS(maps["SUM"].header).pixel_to_world_values(planet["x_px"], planet["y_px"])
+        assert at_lod == pytest.approx((5.2, 3.1)) and json.loads(maps[0].header["SETTINGS"])["cycles"] == 6
+        coherent = (maps["FIELD"].data ** 2).sum(1).mean(0)
+        assert np.nanmedian(coherent / maps["RAW"].data) == pytest.approx(1, abs=0.1)
+    tracks = read_table("t.ecsv")
+    assert tracks[tracks["label"] == "planet"]["x_px"].tolist() == pytest.approx([planet["x_px"]], abs=0.2)
+    assert 0 < np.nanmedian(read_table("c.fits")["limit"]) < planet["contrast"]
+    assert read_table("g.csv")["gain"][-3:].tolist() == pytest.approx(GAINS, abs=0.06)
+    circle = next(line for line in (tmp_path / "r.reg").read_text().splitlines() if "{planet}" in line)
+    centre = [float(number) - 1 for number in circle.removeprefix("circle(").split(",")[:2]]
+    assert centre == pytest.approx([planet["x_px"], planet["y_px"]], abs=0.3)
+
+
+def test_maps_are_an_adi_sequence(tmp_path):
+    (tmp_path / "angles.txt").write_text("0\n5\n10\n15\n20\n25\n")
+    detect("--maps m.fits --angles angles.txt")
+    sequence = read_sequence(*[tmp_path / "m.fits"] * 3)
+    assert (sequence.star_x_px, sequence.star_y_px) == (31.5, 29) and sequence.angles_deg[-1] == 25
+
+
+def test_a_ghost_is_not_a_planet(planet):
+    detect(f"--ghost {planet['x_px']},{planet['y_px']},3")
+    assert len(planets()) == 0
+
+
+def test_self_calibration_can_be_turned_off():
+    assert "Measured gain" in detect().out
+    assert "Measured gain" not in detect("--no-self-calibration").out
+
+
+def test_sequences_with_no_unprobed_frame_find_the_planet(simulated, planet):
+    fits.writeto("frames.fits", simulated[1][:, 1:].reshape(-1, 59, 64), overwrite=True)
+    detect("--order asterix")
+    assert_found_in_every_cycle(planet)
+
+
+def test_frames_of_different_exposures_find_the_planet(tmp_path, simulated, planet):
+    camera = simulated[0].instrument.camera
+    (tmp_path / "night").mkdir()
+    for index, frame in enumerate(simulated[1].reshape(-1, 59, 64)):
+        share = 0.5 if index % 7 else 1
+        counts = camera.dark_counts + share * (frame - camera.dark_counts)
+        fits.writeto(f"night/{index}.fits", counts, fits.Header({"EXPTIME": share * camera.exposure_s}))
+    succeed(*DETECT.replace("frames.fits", "night").split())
+    assert_found_in_every_cycle(planet)
+
+
+def test_mirrored_frames_give_a_plain_message_and_no_planet(simulated):
+    fits.writeto("frames.fits", simulated[1][..., ::-1], overwrite=True)
+    assert "no planet is reported from" in detect().err
+    assert len(planets()) == 0
+
+
+def test_a_bad_file_late_in_a_folder_leaves_earlier_results(tmp_path, simulated):
+    (tmp_path / "night").mkdir()
+    (tmp_path / "found.csv").write_text("earlier")
+    fits.writeto("night/1.fits", simulated[1][0])
+    (tmp_path / "night/2.fits").write_bytes((tmp_path / "night/1.fits").read_bytes()[:9000])
+    before = set(tmp_path.iterdir())
+    assert "2.fits is truncated" in refusal(*DETECT.replace("frames.fits", "night").split(), "--maps", "m.fits")
+    assert (tmp_path / "found.csv").read_text() == "earlier" and set(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--maps frames.fits", "is an input"),
+        ("--tracks found.csv", "two outputs"),
+        ("--independent --tracks t.csv", "--independent"),
+        ("--method epicx", "cdi-daemon train --method epicx"),
+        ("--ghost 3,4", "X,Y,RADIUS"),
+        ("--false-planets-per-cycle nan", "positive"),
+        ("--model absent.json", "absent.json"),
+        ("--band 1", "no band 1"),
+    ],
+)
+def test_mistakes_are_named(options, cause):
+    assert cause in refusal(*f"{DETECT} {options}".split())
