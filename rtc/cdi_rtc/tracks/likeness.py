@@ -1,61 +1,98 @@
-"""Whether a source in the sum looks like a planet: a point, on its own, that lasts."""
+"""Whether a source in the sum looks like a planet: a point, on its own, that lasts.
+
+Each test allows a share of the source's flux, and what photon and read noise could give. It allows nothing for the
+scatter of the sum, which a disk would itself inflate.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cdi_rtc import psf_fit
-from cdi_rtc.sources import SourceFinder
+from cdi_rtc.tracks.grid import Grid
 from cdi_rtc.tracks.summation import aperture_flux
 
 _LEAST_COVERAGE = 0.7
 _WING_SHARE = 0.5  # of a brighter source's rings, that it must outshine
-_DISTORTION = 0.2, 3.0  # allowed as a share of the score, and in sigmas
-_ARMS = 0.12, 3.4  # likewise
+_DISTORTION = 0.2, 3.0  # allowed as a share of the flux, and in sigmas
+_ARMS = 0.1, 3.5  # likewise
 _MOAT_FWHM = 0.9, 1.9  # around the PSF's first dark ring
-_RIVAL = 1 / 3  # a neighbour in the moat with this share of the flux, or its inverse, makes a chain
-_LEAST_HALF = 0.3  # of the whole's flux, in the even and in the odd cycles
+_FIELD_FWHM = 2.5, 4.0  # where the moat's own level is measured
+_RIVAL = 3.0  # a neighbour in the moat within this factor of the flux makes a chain
+_LEAST_HALF = 0.15  # of the light, in the even and in the odd cycles
+_SHAPE_SHOWS = 10.0  # the score from which a disk's tip cannot pass for a point
+_TWIN = 0.4  # of the flux
 
 
-def is_point(row: NDArray, scale: float) -> bool:
-    """`row` is of `psf_fit`'s table, and its errors are to be multiplied by `scale`."""
-    score = row[psf_fit.FLUX] / row[psf_fit.FLUX_ERROR]
-    return bool(
-        np.hypot(row[psf_fit.WIDENING], row[psf_fit.STRETCH]) < np.hypot(*np.multiply(_DISTORTION, (score, scale)))
-        and row[psf_fit.COVERAGE] >= _LEAST_COVERAGE
-        and row[psf_fit.FLUX] > _WING_SHARE * row[psf_fit.WINGS]
-    )
+class Scene(NamedTuple):
+    """What a look at the sum leaves for these tests."""
+
+    sums: NDArray
+    points: NDArray  # the rows of `psf_fit`'s table that were subtracted
+    residual: NDArray
+    weight: NDArray
 
 
-def lasts(sums: NDArray, place: complex, fwhm_px: float) -> bool:
-    """A flash in one cycle is only in the even ones or in the odd ones."""
-    even, odd = (aperture_flux(sums[half : half + 1], place, fwhm_px, 0)[0] for half in (0, 1))
-    return min(even, odd) > _LEAST_HALF * (even + odd) / 2 > 0
+def _annulus(inner_px: float, outer_px: float) -> NDArray:
+    steps = np.arange(-int(outer_px), int(outer_px) + 1)
+    offsets = (steps + 1j * steps[:, None]).ravel()
+    return offsets[(abs(offsets) >= inner_px) & (abs(offsets) <= outer_px)]
 
 
-class Moat:
-    """The dark ring around a point source. A knot or the tip of a disk has arms that cross it."""
+def _sample(scene: Scene, places: NDArray) -> tuple[NDArray, float, float]:
+    """The weighted departures of these pixels from their mean, that mean, and their whole weight."""
+    rows, columns = np.rint(places.imag).astype(int), np.rint(places.real).astype(int)
+    height, width = scene.weight.shape
+    pixels = rows.clip(0, height - 1), columns.clip(0, width - 1)
+    weight = np.where((pixels[0] == rows) & (pixels[1] == columns), scene.weight[pixels], 0).astype(float)
+    light, total = scene.residual[pixels], max(weight.sum(), 1e-30)
+    mean = weight @ light / total
+    return weight * (light - mean), mean, total
 
-    def __init__(self, fwhm_px: float) -> None:
-        inner_px, self._outer_px = np.multiply(_MOAT_FWHM, fwhm_px)
-        steps = np.arange(-int(self._outer_px), int(self._outer_px) + 1)
-        offsets = (steps + 1j * steps[:, None]).ravel()
-        offsets = offsets[(abs(offsets) >= inner_px) & (abs(offsets) <= self._outer_px)]
-        self._dx, self._dy = offsets.real.astype(int), offsets.imag.astype(int)
-        self._harmonics = (offsets / abs(offsets)) ** np.array([[1], [2]])
 
-    def is_clear(self, row: NDArray, scale: float, points: NDArray, finder: SourceFinder) -> bool:
-        """`points` are the rows that `finder` has subtracted."""
-        flux = row[psf_fit.FLUX]
-        near = np.hypot(*(points - row)[:, [psf_fit.X_PX, psf_fit.Y_PX]].T) < self._outer_px
-        if np.count_nonzero(near & (abs(np.log(abs(points[:, psf_fit.FLUX]) / flux)) < -np.log(_RIVAL))) > 1:
-            return False
-        height, width = finder.residual.shape
-        pixels = (
-            (round(row[psf_fit.Y_PX]) + self._dy).clip(0, height - 1),
-            (round(row[psf_fit.X_PX]) + self._dx).clip(0, width - 1),
+class Likeness:
+    def __init__(self, grid: Grid) -> None:
+        self._star, self._fwhm_px = grid.star, grid.instrument.fwhm_px
+        self._moat, self._field = (_annulus(*np.multiply(radii, self._fwhm_px)) for radii in (_MOAT_FWHM, _FIELD_FWHM))
+        self._harmonics = (self._moat / abs(self._moat)) ** np.array([[1], [2]])
+
+    def is_planet(self, scene: Scene, index: int, noise_share: float) -> bool:
+        """Of the point in row `index`. `noise_share` is how much of the error that the weights imply is noise."""
+        row = scene.points[index]
+        place, flux = complex(row[psf_fit.X_PX], row[psf_fit.Y_PX]), row[psf_fit.FLUX]
+        score = flux / row[psf_fit.FLUX_ERROR]
+        return bool(
+            row[psf_fit.COVERAGE] >= _LEAST_COVERAGE
+            and flux > _WING_SHARE * row[psf_fit.WINGS]
+            and np.hypot(row[psf_fit.WIDENING], row[psf_fit.STRETCH])
+            < np.hypot(*np.multiply(_DISTORTION, (score, noise_share)))
+            and self._lasts(scene, place)
+            and (score > _SHAPE_SHOWS * noise_share or not self._has_twin(scene, place))
+            and not self._has_rival(scene, place, flux)
+            and not self._has_arms(scene, place, flux, noise_share)
         )
-        weight, light = finder.weight[pixels].astype(float), finder.residual[pixels]
-        if not (total := weight.sum()):
-            return False
-        arms = 2 * np.linalg.norm(self._harmonics @ (weight * (light - weight @ light / total))) / total
-        return bool(arms < np.hypot(*np.multiply(_ARMS, (flux, scale * np.sqrt(2 / total)))))
+
+    def _lasts(self, scene: Scene, place: complex) -> bool:
+        """A flash in one cycle is only in the even ones or in the odd ones."""
+        even, odd = (aperture_flux(scene.sums[half : half + 1], place, self._fwhm_px, 0)[0] for half in (0, 1))
+        return min(even, odd) > _LEAST_HALF * (even + odd) > 0
+
+    def _has_twin(self, scene: Scene, place: complex) -> bool:
+        """A faint inclined ring shows only its two tips, which face each other across the star."""
+        own, _ = aperture_flux(scene.sums, place, self._fwhm_px, 0)
+        opposite, error = aperture_flux(scene.sums, 2 * self._star - place, self._fwhm_px, 0)
+        return opposite > max(_TWIN * own, 2 * error)
+
+    def _has_rival(self, scene: Scene, place: complex, flux: float) -> bool:
+        x_px, y_px, fluxes = scene.points[:, [psf_fit.X_PX, psf_fit.Y_PX, psf_fit.FLUX]].T
+        near = abs(x_px + 1j * y_px - place) < _MOAT_FWHM[1] * self._fwhm_px
+        return np.count_nonzero(near & (fluxes < _RIVAL * flux) & (flux < _RIVAL * fluxes)) > 1
+
+    def _has_arms(self, scene: Scene, place: complex, flux: float, noise_share: float) -> bool:
+        """A knot of a disk has arms that cross the dark ring around it, and lift that above the field further out."""
+        departures, level, weight = _sample(scene, place + self._moat)
+        _, field_level, field_weight = _sample(scene, place + self._field)
+        lift = max(level - field_level, 0) / np.sqrt(1 / weight + 1 / field_weight)
+        score = np.hypot(lift, np.linalg.norm(self._harmonics @ departures) * np.sqrt(2 / weight))
+        return bool(score > np.hypot(*np.multiply(_ARMS, (flux * np.sqrt(weight / 2), noise_share))))

@@ -8,8 +8,9 @@ from scipy.ndimage import gaussian_filter
 
 from cdi_rtc import psf_fit
 from cdi_rtc.sources import SourceFinder
-from cdi_rtc.tracks import likeness, significance
+from cdi_rtc.tracks import significance
 from cdi_rtc.tracks.grid import Grid
+from cdi_rtc.tracks.likeness import Likeness, Scene
 from cdi_rtc.tracks.results import CURVE
 from cdi_rtc.tracks.summation import means
 
@@ -25,12 +26,12 @@ _LEAST_SAMPLES = 12
 
 class Source(NamedTuple):
     place: complex  # on the grid
+    contrast: float
+    margin: float  # 1 at the threshold
     x_err_px: float
     y_err_px: float
-    contrast: float
     contrast_err: float
-    margin: float  # 1 at the threshold
-    planet_like: bool
+    planet_like: bool = False
 
 
 class Search:
@@ -38,7 +39,7 @@ class Search:
         self._grid, self._false_tracks = grid, false_tracks
         self._fwhm_px = grid.instrument.fwhm_px
         self._finder = SourceFinder(grid.instrument, (slice(0, None), slice(0, None)))
-        self._moat = likeness.Moat(self._fwhm_px)
+        self._likeness = Likeness(grid)
         block = self._block_px = self._finder.filter.block_px
         y, x = np.indices(grid.swept[::block, ::block].shape) * block + (block - 1) / 2
         self._radius_lod = np.abs(x + 1j * y - grid.star) / grid.instrument.sampling_px
@@ -65,8 +66,15 @@ class Search:
         spread = np.sqrt(noise + self.model_scale**2 * model)
         needed = threshold * np.sqrt(noise + (_TAILS * self.model_scale) ** 2 * model)
         self._depth = self._radius_lod[usable], errors[usable] * spread[usable], errors[usable] * needed[usable]
-        found = (self._judge(table, index, sums, spread, needed) for index in range(len(table)))
-        return sorted((source for source in found if source), key=lambda source: -source.margin)
+        weight = np.where(self._finder.weight > 0, 1 / variance, 0)
+        scene = Scene(sums, table[: self._finder.points], self._finder.residual, weight)
+        found = []
+        for index, row in enumerate(table):
+            block = round(row[psf_fit.Y_PX]) // self._block_px, round(row[psf_fit.X_PX]) // self._block_px
+            if source := self._measure(row, spread[block], needed[block]):
+                planet_like = index < len(scene.points) and self._likeness.is_planet(scene, index, noise[block] ** 0.5)
+                found.append(source._replace(planet_like=planet_like))
+        return sorted(found, key=lambda source: -source.margin)
 
     def contrast_curve(self) -> NDArray:
         """Medians over annuli 1 lambda/D wide."""
@@ -97,27 +105,15 @@ class Search:
         count = min(int(len(blocks) * (self._block_px / self._fwhm_px) ** 2), _MOST_SAMPLES)
         return blocks[np.linspace(0, len(blocks) - 1, count).astype(int)]
 
-    def _judge(self, table: NDArray, index: int, sums: NDArray, spread: NDArray, needed: NDArray) -> Source | None:
-        row, points = table[index], table[: self._finder.points]
+    def _measure(self, row: NDArray, spread: float, needed: float) -> Source | None:
+        """`spread` and `needed` are the score's true error at this place, and the score that starts a track."""
         x, y = round(row[psf_fit.X_PX]), round(row[psf_fit.Y_PX])
-        block = y // self._block_px, x // self._block_px
         score = row[psf_fit.FLUX] / row[psf_fit.FLUX_ERROR]
-        if not (
-            score >= KEPT * needed[block] > 0 and self._grid.swept[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2].any()
-        ):
+        if not (score >= KEPT * needed > 0 and self._grid.swept[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2].any()):
             return None
-        # Rings, and places where the model is worse than elsewhere, stir the score all around.
-        around = self._finder.filter.surroundings(row[None])[0, 0]
-        stirred = max(around / spread[block] / _USUAL_SPREAD, 1)
-        margin, scale = score / needed[block] / stirred, spread[block] * stirred
-        if margin < KEPT:
+        # Disks, and places where the model is worse than elsewhere, stir the score all around.
+        stirred = max(self._finder.filter.surroundings(row[None])[0, 0] / spread / _USUAL_SPREAD, 1)
+        if (margin := score / needed / stirred) < KEPT:
             return None
-        place, contrast = complex(row[psf_fit.X_PX], row[psf_fit.Y_PX]), row[psf_fit.FLUX]
-        x_err_px, y_err_px, contrast_err = scale * row[[psf_fit.X_ERROR_PX, psf_fit.Y_ERROR_PX, psf_fit.FLUX_ERROR]]
-        planet_like = (
-            index < len(points)
-            and likeness.is_point(row, scale)
-            and likeness.lasts(sums, place, self._fwhm_px)
-            and self._moat.is_clear(row, scale, points, self._finder)
-        )
-        return Source(place, x_err_px, y_err_px, contrast, contrast_err, margin, planet_like)
+        errors = spread * stirred * row[[psf_fit.X_ERROR_PX, psf_fit.Y_ERROR_PX, psf_fit.FLUX_ERROR]]
+        return Source(complex(row[psf_fit.X_PX], row[psf_fit.Y_PX]), row[psf_fit.FLUX], margin, *errors)
