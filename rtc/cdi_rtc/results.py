@@ -37,6 +37,7 @@ class Maps:
     incoherent: NDArray
     noise_variance: NDArray  # of `incoherent`, from photons and read-out: new in each cycle
     model_variance: NDArray  # of `incoherent`, from errors in the probe fields: may repeat in each cycle
+    min_eigenvalue: NDArray | None = None  # of the modelled probes; the same array in each cycle
 
     @property
     def variance(self) -> NDArray:

@@ -19,6 +19,7 @@ _EXTRA_OF_MODULE = {
     "dask": "campaigns",
     "distributed": "campaigns",
     "dynesty": "vet",
+    "jinja2": "view",
     "prometheus_client": "metrics",
     "pyshmem": "pyrtc",
     "safetensors": "learned",

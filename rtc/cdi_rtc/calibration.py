@@ -1,0 +1,184 @@
+"""Self-calibration: correcting the probe fields from the science frames.
+
+A cycle has more frames than a pixel has unknowns, and most pixels hold no incoherent light. Gauss-Newton steps fit a
+`Correction` to both facts. Point sources are fitted and set aside, other light is outvoted by robust weights, and a
+prior holds the correction at the model wherever the photons cannot say otherwise.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import cho_factor, cho_solve
+
+from cdi_rtc import field
+from cdi_rtc.estimator import MODEL_ERROR, Calibration, modelled_fields, search_window, uncalibrated
+from cdi_rtc.instrument import Instrument
+from cdi_rtc.noise import Noise, measured_noise, stated_noise
+from cdi_rtc.selfcal.correction import Correction
+from cdi_rtc.selfcal.equations import Equations
+from cdi_rtc.selfcal.report import describe_probes
+from cdi_rtc.sources import SourceFinder
+
+__all__ = ["Calibration", "Calibrator"]
+
+_SAMPLES_PER_LOD = 2.4
+_MOST_PIXELS = 4000
+_LEAST_PIXELS = 50
+_ERROR_RANGE = (1e-4, 0.5)
+_MOST_STEPS = 9
+_SETTLED = 0.85  # a step that leaves more than this of the error was the last but one
+_PRIOR_SCALES = (1.0, 0.3, 0.1, 0.03)
+_MEMORY = 0.9  # of earlier cycles' equations, while the calibration still fits
+_OUTLIER = 4.0  # squared sigmas, at which a pixel's claim to hold no incoherent light has half its weight
+_SKY_ERROR = 0.1
+
+
+class Calibrator:
+    def __init__(self, instrument: Instrument) -> None:
+        window = search_window(instrument)
+        fields, region = modelled_fields(instrument, window), instrument.region[window]
+        self._instrument, self._model = instrument, uncalibrated(instrument, window)
+        self._finder = SourceFinder(instrument, window)
+        self._stride = max(int(instrument.sampling_px / _SAMPLES_PER_LOD), int(np.sqrt(region.sum() / _MOST_PIXELS)), 1)
+        self._thinned = (..., slice(None, None, self._stride), slice(None, None, self._stride))
+        self._used = self._finder.reach[self._thinned]
+        self._floors = field.error_floors(fields, region)
+        self._correction = Correction(fields, region)
+        self._equations = Equations(self._correction, self._stride)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget earlier cycles."""
+        count = len(self._correction.sizes)
+        self._coefficients, self._error, self._scale = np.zeros(count), MODEL_ERROR, _PRIOR_SCALES[0]
+        self._remembered: tuple[NDArray, NDArray] | None = None
+
+    def update(self, intensity: NDArray, light: NDArray, frame_count: NDArray) -> Calibration:
+        """Take one more cycle, as the arrays of `Exposures` over `search_window`."""
+        noise = stated_noise(self._instrument.camera) or measured_noise(intensity, light, frame_count)
+        self._intensity, self._noise = intensity, noise.of_states(light, frame_count)
+        self._sampled = np.ascontiguousarray(intensity[self._thinned])
+        self._sky = self._sky_variance = np.zeros(self._used.shape, np.float32)
+        self._level = float(np.sqrt(np.mean(np.nan_to_num(self._sampled[..., self._used]).astype(float) ** 2)))
+        fields, planes = self._solve()
+        if self._level > 0 and np.isfinite(planes[field.MISFIT][self._used]).sum() >= _LEAST_PIXELS:
+            self._fit(fields, planes)
+        fields, _ = self._correction.apply(self._coefficients)
+        model, seen = self._correction.fields[self._thinned], fields[self._thinned]
+        departure, gains, offsets = describe_probes(
+            model, seen, self._used, self._stride / self._instrument.sampling_px
+        )
+        measured = {"noise": np.array(noise), "probe_error": np.array([self._error]), "departure": departure}
+        return replace(self._model, probes=field.probe_planes(fields), gains=gains, offsets=offsets, **measured)
+
+    def _fit(self, fields: NDArray, planes: NDArray) -> None:
+        misfit = self._misfit(planes)
+        following = self._remembered is not None and misfit < 2
+        past = [_MEMORY / max(misfit, 1) ** 6 * part for part in self._remembered or ()] if following else [0, 0]
+        if not following:
+            self.reset()
+            fields, planes = self._solve()
+        planes = self._match_error(fields, planes)
+        settled = following
+        for step in range(_MOST_STEPS):
+            last = settled or step == _MOST_STEPS - 1
+            if last or step == 2:
+                self._find_sky()
+            matrix, gradient = self._normal_equations(fields, planes)
+            self._remembered = (matrix + past[0], gradient + matrix @ self._coefficients + past[1])
+            self._coefficients = self._most_probable(*self._remembered, choose_prior=last)
+            before = self._error
+            fields, planes = self._solve()
+            planes = self._match_error(fields, planes)
+            if last:
+                return
+            settled = step > 0 and (self._error > _SETTLED * before or self._model_share(planes) < 0.02)
+
+    def _solve(self, fields: NDArray | None = None) -> tuple[NDArray, NDArray]:
+        if fields is None:
+            fields, self._background = self._correction.apply(self._coefficients, self._stride)
+        return fields, field.solve_field(
+            self._sampled, field.probe_planes(fields), self._noise, self._error, self._floors
+        )
+
+    def _misfit(self, planes: NDArray) -> float:
+        """The median chi-squared of the spare equations, over what it should be."""
+        spare = max(np.isfinite(self._sampled).any((1, 2)).sum() - 3, 1)
+        return _median(planes[field.MISFIT][self._used]) / (1 - 2 / (9 * spare)) ** 3
+
+    def _model_share(self, planes: NDArray) -> float:
+        model = planes[field.MODEL_VARIANCE][self._used]
+        return _median(model / (model + planes[field.NOISE_VARIANCE][self._used]))
+
+    def _match_error(self, fields: NDArray, planes: NDArray) -> NDArray:
+        """Choose the probe error that explains the misfit which noise does not."""
+        for _ in range(4):
+            misfit = self._misfit(planes)
+            factor = np.clip(1 + (misfit - 1) / max(self._model_share(planes), 0.02), 1e-2, 1e2)
+            error = float(np.clip(self._error * np.sqrt(factor), *_ERROR_RANGE))
+            if abs(error / self._error - 1) < 0.05:
+                break
+            self._error = error
+            _, planes = self._solve(fields)
+        return planes
+
+    def _find_sky(self) -> None:
+        probes = field.probe_planes(self._correction.apply(self._coefficients)[0])
+        planes = field.solve_field(self._intensity, probes, self._noise, self._error, self._floors)
+        self._finder.find(planes[field.INCOHERENT], planes[field.NOISE_VARIANCE] + planes[field.MODEL_VARIANCE])
+        self._sky = np.nan_to_num(planes[field.INCOHERENT] - self._finder.residual)[self._thinned]
+        self._sky_variance = (_SKY_ERROR * self._finder.wing_light[self._thinned]) ** 2
+
+    def _normal_equations(self, fields: NDArray, planes: NDArray) -> tuple[NDArray, NDArray]:
+        usable = self._used & np.isfinite(planes[field.INCOHERENT])
+        planes = np.where(usable, planes, 0)
+        totals = np.repeat([planes[field.FIELD_REAL] + 1j * planes[field.FIELD_IMAGINARY]], len(fields) + 1, 0)
+        totals[1:] += fields
+        known = usable & np.isfinite(self._sampled)
+        light = np.where(known, self._sampled, 0)
+        variances = field.state_variances(light, fields, self._noise, self._error, self._floors)
+        roots, residuals = np.empty((2, len(light) + 1, *usable.shape))
+        roots[:-1] = known / np.sqrt(variances * (1 + planes[field.MISFIT] / 10))
+        residuals[:-1] = (
+            light - totals.real.astype(float) ** 2 - totals.imag.astype(float) ** 2 - planes[field.INCOHERENT]
+        )
+        residuals[-1] = self._sky + self._background - planes[field.INCOHERENT]
+        variance = (planes[field.NOISE_VARIANCE] + planes[field.MODEL_VARIANCE] + self._sky_variance).astype(
+            float
+        ) + 1e-40
+        roots[-1] = usable / np.sqrt(_robust_variance(residuals[-1], variance, usable))
+        return self._equations.normal(totals, roots, residuals)
+
+    def _most_probable(self, matrix: NDArray, right: NDArray, choose_prior: bool) -> NDArray:
+        """Solve under the prior; if asked, under the scale of it for which the evidence is greatest."""
+        best = -np.inf, self._coefficients
+        for scale in _PRIOR_SCALES if choose_prior else (self._scale,):
+            sizes = self._correction.sizes * np.where(self._correction.is_background, self._level, scale)
+            scaled = matrix * sizes * sizes[:, None]
+            scaled.flat[:: len(sizes) + 1] = scaled.diagonal() * (1 + 1e-11) + 1
+            try:
+                factor = cho_factor(scaled.T, overwrite_a=True, check_finite=False)
+            except np.linalg.LinAlgError:  # weights too unequal for double precision: keep what there is
+                continue
+            solution = cho_solve(factor, sizes * right, check_finite=False)
+            evidence = solution @ (sizes * right) / 2 - np.log(factor[0].diagonal()).sum()
+            if not evidence > best[0]:
+                break
+            best, self._scale = (evidence, sizes * solution), scale
+        return best[1]
+
+
+def _median(values: NDArray) -> float:
+    values = values[np.isfinite(values)]
+    return float(np.partition(values, len(values) // 2)[len(values) // 2]) if len(values) else 1.0
+
+
+def _robust_variance(residual: NDArray, variance: NDArray, usable: NDArray) -> NDArray:
+    """Cauchy weights, on each pixel and on its neighbourhood, so that faint extended light is set aside too."""
+    score = usable * residual / np.sqrt(variance)
+    spread = max(_median(score[usable] ** 2) / 0.455, 1)
+    padded = np.pad(score, 1)
+    rows = padded[:-2] + padded[1:-1] + padded[2:]
+    around = (rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:]) / 3
+    return variance * (spread + np.maximum(score**2, around**2 / 2) / _OUTLIER)

@@ -1,0 +1,166 @@
+"""The default method: sources of the incoherent map and the brightest speckles, judged by boosted trees."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_rtc import features, field, psf_fit
+from cdi_rtc.camera import Exposures
+from cdi_rtc.consistency import Consistency, implausible
+from cdi_rtc.daofind import DaoFinder
+from cdi_rtc.detector import DetectorSettings
+from cdi_rtc.estimator import Calibration, FieldEstimator, search_window
+from cdi_rtc.instrument import Instrument
+from cdi_rtc.jit import kernel
+from cdi_rtc.model import Model
+from cdi_rtc.results import CANDIDATE, Label, Maps
+from cdi_rtc.sources import SourceFinder
+
+TYPICAL_CELLS = 250
+"""The mean area of a search region in training, in squared FWHM: false planets come in proportion to it."""
+
+_BRIGHT_SPECKLES = 5
+_LEAST_COVERAGE = 0.5
+_SURELY_INCOHERENT = 10.0  # a score at which light is no speckle, even if it is no point either
+_RANGE_MARGIN = 0.25  # of the span that a feature had in training
+_SCENE_FEATURES = ("map_scatter", "shape_misfit", "spare_misfit")
+_SCORE, _LOCAL_SCORE, _CONDITIONING, _OVER_WINGS = map(
+    features.NAMES.index, ("score", "local_score", "conditioning", "over_wings")
+)
+_PLANET, _SPECKLE, _UNDETERMINED = int(Label.planet), int(Label.speckle), int(Label.undetermined)
+
+
+@kernel
+def _brightest(peaks: NDArray, region: NDArray) -> NDArray:
+    """(x, y) of the highest of DAOFIND's `peaks` in `region`."""
+    heights, places = np.zeros(len(peaks)), np.empty((_BRIGHT_SPECKLES, 2))
+    for index, peak in enumerate(peaks):
+        row, column = round(peak[1]), round(peak[0])
+        if 0 <= row < len(region) and 0 <= column < region.shape[1] and region[row, column]:
+            heights[index] = peak[2]
+    for count in range(_BRIGHT_SPECKLES):
+        if not (len(peaks) and heights.max() > 0):
+            return places[:count]
+        best = heights.argmax()
+        places[count, 0], places[count, 1], heights[best] = peaks[best, 0], peaks[best, 1], 0
+    return places
+
+
+@kernel
+def _in_reach(sources: NDArray, points: int, reach: NDArray) -> tuple[NDArray, int]:
+    """The sources that are reported, and how many of them are points."""
+    kept, count, kept_points = np.empty_like(sources), 0, 0
+    for index, source in enumerate(sources):
+        if reach[round(source[psf_fit.Y_PX]), round(source[psf_fit.X_PX])] and source[psf_fit.FLUX_ERROR] < np.inf:
+            for column in range(len(source)):
+                kept[count, column] = source[column]
+            count, kept_points = count + 1, kept_points + (index < points)
+    return kept[:count], kept_points
+
+
+@kernel
+def _report(
+    rows: NDArray,
+    sources: NDArray,
+    described: NDArray,
+    p_planet: NDArray,
+    bounds: NDArray,
+    ghosts: NDArray,
+    scene: tuple[float, float, float, float, float],
+) -> None:
+    left_px, top_px, scatter, gain_error, threshold = scene
+    for index, source in enumerate(sources):
+        row, seen = rows[index], described[index]
+        local = scatter * seen[_SCORE] / seen[_LOCAL_SCORE] if seen[_LOCAL_SCORE] else scatter
+        spread = max(np.sqrt((scatter**2 + local**2) / 2), min(scatter, 1.0))
+        row.x_px, row.y_px = source[psf_fit.X_PX] + left_px, source[psf_fit.Y_PX] + top_px
+        row.x_err_px = min(spread * source[psf_fit.X_ERROR_PX], 1e3)
+        row.y_err_px = min(spread * source[psf_fit.Y_ERROR_PX], 1e3)
+        row.contrast, row.p_planet = source[psf_fit.FLUX], p_planet[index]
+        row.contrast_err = np.hypot(spread * source[psf_fit.FLUX_ERROR], gain_error * row.contrast)
+        row.snr = row.contrast / row.contrast_err
+        unknown = seen[_CONDITIONING] < field.BLIND or source[psf_fit.COVERAGE] < _LEAST_COVERAGE
+        for feature in range(len(seen)):
+            unknown |= seen[feature] < bounds[0, feature] or seen[feature] > bounds[1, feature]
+        likely = row.p_planet > threshold and seen[_OVER_WINGS] > 0
+        for ghost in ghosts:
+            unknown |= likely and np.hypot(row.x_px - ghost[0], row.y_px - ghost[1]) <= ghost[2]
+        unknown |= not likely and seen[_LOCAL_SCORE] > _SURELY_INCOHERENT
+        row.label = _UNDETERMINED if unknown or threshold != threshold else _PLANET if likely else _SPECKLE
+
+
+def _trained_bounds(model: Model | None) -> NDArray:
+    """Least and greatest of each feature beyond which the data are unlike anything that the model has seen."""
+    bounds = np.array([[-np.inf], [np.inf]]).repeat(len(features.NAMES), 1)
+    if model is not None:
+        watched = [features.NAMES.index(name) for name in _SCENE_FEATURES]
+        low, high = model.feature_low[watched], model.feature_high[watched]
+        bounds[1, watched] = high + _RANGE_MARGIN * (high - low)
+        width = features.NAMES.index("fwhm_px")
+        bounds[0, width] = 0.8 * model.feature_low[width]  # undersampled: a hot pixel then looks like a planet
+    return bounds
+
+
+class DefaultDetector:
+    """A `Detector`."""
+
+    feature_names = features.NAMES
+
+    def __init__(self, instrument: Instrument, model: Model | None, settings: DetectorSettings) -> None:
+        window = search_window(instrument)
+        self.estimator = FieldEstimator(instrument, window)
+        self.exposures = Exposures(instrument, window)
+        self.fault: str | None = None
+        self._model, self._fwhm_px = model, instrument.fwhm_px
+        self._finder = SourceFinder(instrument, window)
+        self._dao = DaoFinder(self.estimator.region.shape, instrument.fwhm_px)
+        self._consistency = Consistency(self.estimator)
+        self._samples = features.core_samples(instrument.fwhm_px)
+        self._variance = np.empty(self.estimator.region.shape, np.float32)
+        self._ghosts = np.array(settings.ghosts, float).reshape(-1, 3)
+        self._corner_px = float(window[1].start), float(window[0].start)
+        self._threshold, self._calibration_fault = np.nan, None
+        if model is not None:
+            model.check(instrument, self.feature_names)
+            cells = instrument.region.sum() / instrument.fwhm_px**2
+            crowding = 1 if model.suits else max(cells / TYPICAL_CELLS, 1)
+            self._threshold = model.threshold(settings.false_planets_per_cycle / crowding)
+        self._bounds = _trained_bounds(model)
+        self._described = np.empty((0, len(features.NAMES)), np.float32)
+        self.begin()
+
+    def set_calibration(self, calibration: Calibration) -> None:
+        self.estimator.calibration, self._calibration_fault = calibration, implausible(calibration)
+
+    def begin(self) -> None:
+        self.exposures.clear()
+        self._speckles = np.empty((0, 2))
+
+    def add(self, probe: int, counts: NDArray, brightness: float = 1.0) -> None:
+        self.exposures.add(probe, counts, brightness)
+        if probe == 0:
+            self._speckles = _brightest(self._dao.find(self.exposures.intensity[0]), self.estimator.region)
+
+    def detect(self) -> NDArray:
+        estimator, finder = self.estimator, self._finder
+        planes = estimator.solve(self.exposures)
+        self.fault = self._calibration_fault or self._consistency.fault()
+        np.add(planes[field.NOISE_VARIANCE], planes[field.MODEL_VARIANCE], out=self._variance)
+        found = finder.find(planes[field.INCOHERENT], self._variance, self._speckles)
+        sources, points = _in_reach(found, finder.points, finder.reach)
+        scatter, error = finder.filter.scatter, float(estimator.calibration.probe_error[0])
+        images = self.exposures.intensity, planes, estimator.conditioning, finder.residual, finder.weight
+        around = finder.filter.surroundings(sources)
+        self._described = features.describe(
+            sources, points, around, images, self._samples, (scatter, error, self._fwhm_px)
+        )
+        p_planet = np.zeros(len(sources)) if self._model is None else self._model.probability(self._described)
+        rows = np.empty(len(sources), CANDIDATE)
+        scene = (*self._corner_px, scatter, 0.0, np.nan if self.fault else self._threshold)
+        _report(rows, sources, self._described, p_planet, self._bounds, self._ghosts, scene)
+        return rows
+
+    def features(self) -> NDArray:
+        return self._described
+
+    def maps(self) -> Maps:
+        return self.estimator.maps(self._finder.weight > 0)

@@ -1,0 +1,87 @@
+"""From a cycle's exposures to its field and incoherent light, with the probe fields as modelled or as calibrated."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_rtc import field
+from cdi_rtc.camera import Exposures
+from cdi_rtc.errors import InputError
+from cdi_rtc.instrument import Instrument, Window
+from cdi_rtc.noise import Noise, measured_noise, stated_noise
+from cdi_rtc.results import Maps
+
+MODEL_ERROR = 0.05
+"""The relative error expected of probe fields that have not been calibrated."""
+
+_MARGIN_FWHM = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """What the loop knows of its probes and its noise. Arrays only, each of a fixed shape."""
+
+    probes: NDArray  # `field.probe_planes` over the window
+    noise: NDArray  # the two numbers of `Noise`; NaN until measured
+    probe_error: NDArray  # (1,): the relative error left in `probes`
+    departure: NDArray  # (pairs,): the size of each pair's correction, relative to its modelled field
+    gains: NDArray  # (pairs,): measured over modelled
+    offsets: NDArray  # (pairs, 2): x and y in pupil diameters, from the set's mean, which no probing can measure
+
+
+def search_window(instrument: Instrument) -> Window:
+    """The part of the frame on which the default method works."""
+    return instrument.window(round(_MARGIN_FWHM * instrument.fwhm_px))
+
+
+def modelled_fields(instrument: Instrument, window: Window) -> NDArray:
+    if instrument.fields is None:
+        raise InputError("the instrument has no FIELDS, which the default method needs; `--method epicx` does not")
+    return np.nan_to_num(instrument.fields[(slice(None), *window)], posinf=0, neginf=0)
+
+
+def uncalibrated(instrument: Instrument, window: Window) -> Calibration:
+    noise = np.array(stated_noise(instrument.camera) or (np.nan, np.nan))
+    probes, pairs = field.probe_planes(modelled_fields(instrument, window)), instrument.pairs
+    return Calibration(probes, noise, np.array([MODEL_ERROR]), np.zeros(pairs), np.ones(pairs), np.zeros((pairs, 2)))
+
+
+def _noise_in(exposures: Exposures) -> Noise:
+    return measured_noise(exposures.intensity, exposures.light, exposures.frame_count)
+
+
+class FieldEstimator:
+    def __init__(self, instrument: Instrument, window: Window) -> None:
+        fields, self.region = modelled_fields(instrument, window), instrument.region[window]
+        self.window, self._noise_is_stated = window, stated_noise(instrument.camera) is not None
+        self.calibration = uncalibrated(instrument, window)
+        self.floors = field.error_floors(fields, self.region)
+        self.min_eigenvalue = field.probe_eigenvalues(fields)[0].astype(np.float32)
+        self.conditioning = field.conditioning(fields).astype(np.float32)
+        self.planes = np.full((field.PLANES, *self.region.shape), np.nan, np.float32)
+
+    def follow_noise(self, exposures: Exposures) -> None:
+        """For a camera whose noise is not stated, take it from `exposures` from now on."""
+        if not self._noise_is_stated:
+            self.calibration = replace(self.calibration, noise=np.array(_noise_in(exposures)))
+
+    def solve(self, exposures: Exposures) -> NDArray:
+        """Fill `planes`."""
+        calibration = self.calibration
+        photon, read = calibration.noise.tolist()
+        per_frame = Noise(photon, read) if photon == photon else _noise_in(exposures)
+        noise = per_frame.of_states(exposures.light, exposures.frame_count)
+        error = float(calibration.probe_error[0])
+        return field.solve_field(exposures.intensity, calibration.probes, noise, error, self.floors, self.planes)
+
+    def maps(self, usable: NDArray | None = None) -> Maps:
+        """A copy of what was last solved, with NaN where `usable` is false."""
+        planes = self.planes
+        electric = np.empty(self.region.shape, np.complex64)
+        electric.real, electric.imag = planes[field.FIELD_REAL], planes[field.FIELD_IMAGINARY]
+        np.putmask(electric, self.conditioning < field.BLIND, np.nan + 1j * np.nan)
+        variance, incoherent, noise, model = planes[field.FIELD_VARIANCE : field.MODEL_VARIANCE + 1].copy()
+        if usable is not None:
+            np.putmask(incoherent, ~usable, np.nan)
+        return Maps(self.window, electric, variance, incoherent, noise, model, self.min_eigenvalue)

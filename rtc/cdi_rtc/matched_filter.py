@@ -1,0 +1,175 @@
+"""A quick map of how well a point source on a flat background fits at each place, and that map's peaks.
+
+It works on blocks of pixels about 0.4 FWHM wide, so that its cost does not depend on the sampling. Peaks are only
+starting points: `psf_fit` measures them on the pixels themselves.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_rtc.jit import kernel
+
+X_PX, Y_PX, SCORE, FLUX = range(4)
+"""The columns of a table of peaks."""
+
+_REACH = 6  # blocks, of the background's box; the PSF's core takes half of it
+_BLOCKS_PER_FWHM = 2.5
+_SCATTER_SAMPLES = 400
+_SIGMA_PER_MEDIAN = 1.4826
+_LEAST_SCORE = 2.5  # times the scatter
+_SCATTER_RING_FWHM = (1.5, 4.5)
+
+
+@kernel
+def _bin(image: NDArray, weight: NDArray, border: int, block: int, weighted: NDArray, weights: NDArray) -> None:
+    height, width = len(image) - 2 * border, image.shape[1] - 2 * border
+    rows = np.empty((2, width + block), np.float32)
+    row_weighted, row_weights = rows[0], rows[1]
+    for row in range(weights.shape[0] - 2 * _REACH):
+        rows[:] = 0
+        for y in range(row * block, min((row + 1) * block, height)):
+            values, factors = image[y + border, border:], weight[y + border, border:]
+            for x in range(width):
+                row_weighted[x] += values[x] * factors[x]
+                row_weights[x] += factors[x]
+        out_weighted, out_weights = weighted[row + _REACH, _REACH:-_REACH], weights[row + _REACH, _REACH:-_REACH]
+        out_weighted[:] = 0
+        out_weights[:] = 0
+        for offset in range(block):
+            for column in range(len(out_weights)):
+                out_weighted[column] += row_weighted[np.uint64(column * block + offset)]
+                out_weights[column] += row_weights[np.uint64(column * block + offset)]
+
+
+@kernel
+def _along(source: NDArray, taps: NDArray, step: int, out: NDArray) -> None:
+    """Correlate a flattened image with symmetric `taps` (the centre, then three or six more) `step` apart."""
+    start, stop = _REACH * step, len(source) - _REACH * step
+    target, centre, middle = out[start:stop], source[start:stop], taps[0]
+    for first in range(1, len(taps), 3):
+        a, b, c = taps[first], taps[first + 1], taps[first + 2]
+        a0, a1 = source[start - first * step :], source[start + first * step :]
+        b0, b1 = source[start - (first + 1) * step :], source[start + (first + 1) * step :]
+        c0, c1 = source[start - (first + 2) * step :], source[start + (first + 2) * step :]
+        if first == 1:
+            for i in range(stop - start):
+                target[i] = middle * centre[i] + a * (a0[i] + a1[i]) + b * (b0[i] + b1[i]) + c * (c0[i] + c1[i])
+        else:
+            for i in range(stop - start):
+                target[i] += a * (a0[i] + a1[i]) + b * (b0[i] + b1[i]) + c * (c0[i] + c1[i])
+
+
+@kernel
+def _score(work: NDArray, core: NDArray) -> None:
+    """From the binned planes 0 and 1 of `work`, the score, flux and flux error into its last three."""
+    width = work.shape[2]
+    planes = work.reshape(len(work), -1)
+    box = np.ones(_REACH + 1, np.float32)
+    for index, (source, taps) in enumerate(((0, core), (1, core), (1, core * core), (0, box), (1, box))):
+        _along(planes[source], taps, width, planes[2])
+        _along(planes[2], taps, 1, planes[3 + index])
+    matched, overlap, power, total, weight = planes[3], planes[4], planes[5], planes[6], planes[7]
+    score, flux, error = planes[8], planes[9], planes[10]
+    for i in range(len(score)):
+        share = overlap[i] / weight[i]
+        information = power[i] - share * overlap[i]
+        usable = information > np.float32(0.02) * power[i]  # false where NaN
+        error[i] = np.float32(1) / np.sqrt(information) if usable else np.float32(np.inf)
+        score[i] = (matched[i] - share * total[i]) * error[i] if usable else np.float32(0)
+        flux[i] = score[i] * error[i] if usable else np.float32(0)
+
+
+@kernel
+def _scatter(score: NDArray, samples: NDArray) -> float:
+    flat, sizes, count = score.ravel(), np.empty(len(samples), np.float32), 0
+    for sample in samples:
+        sizes[count] = abs(flat[sample])
+        count += flat[sample] != 0
+    low, high = np.float32(1e-6), np.float32(1e9)
+    for _ in range(14):  # bisecting for the median vectorises, and selecting it does not
+        middle, below = np.sqrt(low * high), 0
+        for i in range(count):
+            below += sizes[i] < middle
+        low, high = (middle, high) if 2 * below < count else (low, middle)
+    return _SIGMA_PER_MEDIAN * high
+
+
+@kernel
+def _peaks(score: NDArray, flux: NDArray, least: float, block: int, out: NDArray) -> int:
+    """Fill `out` with the highest local maxima, highest first."""
+    count = 0
+    for row in range(_REACH, score.shape[0] - _REACH):
+        above, here, below = score[row - 1], score[row], score[row + 1]
+        for x in range(_REACH, score.shape[1] - _REACH):
+            value = here[np.uint64(x)]
+            if value <= least or (count == len(out) and value <= out[-1, SCORE]):
+                continue
+            if value <= max(above[x - 1], above[x], above[x + 1], here[x - 1]):
+                continue
+            if value < max(below[x - 1], below[x], below[x + 1], here[x + 1]):
+                continue
+            place = min(count, len(out) - 1)
+            count = place + 1
+            while place and out[place - 1, SCORE] < value:
+                for column in range(out.shape[1]):
+                    out[place, column] = out[place - 1, column]
+                place -= 1
+            dx = (here[x + 1] - here[x - 1]) / (4 * value - 2 * (here[x + 1] + here[x - 1]))
+            dy = (below[x] - above[x]) / (4 * value - 2 * (below[x] + above[x]))
+            out[place, X_PX] = (x - _REACH + dx + 0.5) * block - 0.5
+            out[place, Y_PX] = (row - _REACH + dy + 0.5) * block - 0.5
+            out[place, SCORE], out[place, FLUX] = value, flux[row, x]
+    return count
+
+
+@kernel
+def _surroundings(score: NDArray, places: NDArray, block: int, ring: NDArray, prior: float, out: NDArray) -> None:
+    for index in range(len(places)):
+        column, row = int((places[index, 0] + 0.5) / block) + _REACH, int((places[index, 1] + 0.5) / block) + _REACH
+        total, count, lowest, highest = 4 * prior, 4, 0.0, 0.0
+        for step in range(len(ring)):
+            y, x = row + ring[step, 0], column + ring[step, 1]
+            if 0 <= y < score.shape[0] and 0 <= x < score.shape[1]:
+                value = score[np.uint64(y), np.uint64(x)]
+                total, count = total + abs(value), count + (value != 0)
+                lowest, highest = min(lowest, value), max(highest, value)
+        out[index, 0], out[index, 1], out[index, 2] = np.sqrt(np.pi / 2) * total / count, lowest, highest
+
+
+class MatchedFilter:
+    """Scores images that cover `region` and a border. The scatter of the score is taken over the region."""
+
+    def __init__(self, region: NDArray, fwhm_px: float, most_peaks: int, border_px: int) -> None:
+        self._border_px = border_px
+        self.block_px = max(round(fwhm_px / _BLOCKS_PER_FWHM), 1)
+        fwhm = fwhm_px / self.block_px
+        self._core = (0.5 ** (2 * np.arange(_REACH // 2 + 1) / fwhm) ** 2).astype(np.float32)
+        blocks = np.pad(region[:: self.block_px, :: self.block_px], _REACH)
+        self._work = np.zeros((11, *blocks.shape), np.float32)
+        self._weighted, self._weights, *_, self._score, self._flux, self._error = self._work
+        inside = np.flatnonzero(blocks)
+        self._samples = inside[np.linspace(0, len(inside) - 1, min(len(inside), _SCATTER_SAMPLES)).astype(int)]
+        inner, outer = np.multiply(_SCATTER_RING_FWHM, fwhm)
+        offsets = 2 * (np.argwhere(np.ones((2 * int(outer / 2) + 1,) * 2)) - int(outer / 2))
+        self._ring = offsets[(np.hypot(*offsets.T) >= inner) & (np.hypot(*offsets.T) <= outer)]
+        self._found = np.empty((most_peaks, 4))
+        self.scatter = 1.0
+        """The robust spread of the last score map: 1 for white noise of the stated variance."""
+
+    def peaks(self, image: NDArray, weight: NDArray) -> NDArray:
+        """Score `image` (float32, finite), and return the highest peaks; the next call overwrites them."""
+        _bin(image, weight, self._border_px, self.block_px, self._weighted, self._weights)
+        _score(self._work, self._core)
+        self.scatter = _scatter(self._score, self._samples)
+        count = _peaks(self._score, self._flux, _LEAST_SCORE * self.scatter, self.block_px, self._found)
+        return self._found[:count]
+
+    def surroundings(self, places: NDArray) -> NDArray:
+        """The spread, least and greatest of the score in a ring around each row's (x, y)."""
+        out = np.empty((len(places), 3))
+        _surroundings(self._score, places, self.block_px, self._ring, self.scatter, out)
+        return out
+
+    def maps(self) -> tuple[NDArray, NDArray]:
+        """The last score and the flux error that the weights imply, one value a block."""
+        return self._score[_REACH:-_REACH, _REACH:-_REACH], self._error[_REACH:-_REACH, _REACH:-_REACH]

@@ -1,0 +1,66 @@
+"""The camera's noise in normalised intensity: from its stated figures, or else measured in the frames."""
+
+from math import comb
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_rtc.instrument import Camera
+
+# Light holds no detail finer than the pupil passes, so an eighth difference along both axes leaves only noise.
+_DIFFERENCE = np.array([(-1) ** k * comb(8, k) for k in range(9)]) / np.sqrt(comb(16, 8))
+_MEDIAN_OF_SQUARED_NORMAL = 0.4549
+_MOST_SIDE_PX = 128
+_LEVELS = 8
+_LEAST_VARIANCE = 1e-28  # its reciprocal, and sums of that, stay within single precision
+
+
+class Noise(NamedTuple):
+    """Variance = photon x intensity + read. Numbers for one frame at nominal brightness, or one for each state."""
+
+    photon: NDArray | float
+    read: NDArray | float
+
+    def of_states(self, light: NDArray, frame_count: NDArray) -> "Noise":
+        """The noise of states averaged from `frame_count` frames whose brightnesses sum to `light`."""
+        light = np.maximum(light, 1e-9)
+        return Noise(self.photon / light, self.read * frame_count / light**2 + _LEAST_VARIANCE)
+
+
+def stated_noise(camera: Camera) -> Noise | None:
+    """The noise that the camera's figures give, if it has them all."""
+    if camera.electrons_per_count is None or camera.peak_counts is None or camera.read_noise_e is None:
+        return None
+    peak_e = camera.peak_counts * camera.electrons_per_count
+    return Noise(1 / peak_e, (camera.read_noise_e**2 + camera.electrons_per_count**2 / 12) / peak_e**2)
+
+
+def _differences(images: NDArray) -> NDArray:
+    for _ in range(2):
+        images = (np.lib.stride_tricks.sliding_window_view(images, 9, axis=1) @ _DIFFERENCE).swapaxes(1, 2)
+    return images
+
+
+def measured_noise(intensity: NDArray, light: NDArray, frame_count: NDArray) -> Noise:
+    """Fit the variance of the frames' finest detail as a straight line in their intensity."""
+    top, left = (max(side - _MOST_SIDE_PX, 0) // 2 for side in intensity.shape[1:])
+    images = intensity[:, top : top + _MOST_SIDE_PX, left : left + _MOST_SIDE_PX].astype(float)
+    if min(images.shape[1:]) < len(_DIFFERENCE):
+        return Noise(0.0, 0.0)
+    reads = np.maximum(frame_count, 1)[:, None, None]
+    frames = images * light[:, None, None] / reads  # as one frame holds it
+    detail = _differences(frames) ** 2 * reads
+    level = (frames[:, 3:-5, 4:-4] + frames[:, 5:-3, 4:-4] + frames[:, 4:-4, 3:-5] + frames[:, 4:-4, 5:-3]) / 4
+    known = np.isfinite(detail)[:, ::2, ::2]
+    detail, level = detail[:, ::2, ::2][known], level[:, ::2, ::2][known]
+    if len(level) < 8 * _LEVELS:
+        return Noise(0.0, 0.0)
+    groups = np.array_split(np.argsort(level), _LEVELS)
+    levels = np.array([max(level[group[len(group) // 2]], 0) for group in groups])
+    variances = np.array([np.median(detail[group]) for group in groups]) / _MEDIAN_OF_SQUARED_NORMAL
+    if not (variances > 0).all() or levels[-1] == 0:
+        return Noise(0.0, float(variances.mean()))
+    design = np.column_stack([levels / levels[-1], np.ones(_LEVELS)]) * (variances[-1] / variances)[:, None]
+    photon, read = np.linalg.lstsq(design, np.ones(_LEVELS))[0].clip(0) * variances[-1]
+    return Noise(float(photon / levels[-1]), float(read))

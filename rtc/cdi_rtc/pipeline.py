@@ -1,0 +1,115 @@
+"""One path for live, replayed and filed cycles: a detector, its self-calibration and its tracks."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_rtc.default import DefaultDetector
+from cdi_rtc.detector import Detector, DetectorSettings
+from cdi_rtc.epicx import EpicxDetector
+from cdi_rtc.errors import InputError
+from cdi_rtc.estimator import Calibration
+from cdi_rtc.instrument import Instrument, cycle_probes
+from cdi_rtc.model import Method, Model
+from cdi_rtc.results import Maps
+from cdi_rtc.tracks.tracker import Tracker
+
+if TYPE_CHECKING:
+    from cdi_rtc.calibration import Calibrator
+
+_NOISE_REFRESH_CYCLES = 256
+
+
+class Pipeline:
+    """Live, a cycle is `begin`, `add` for each frame, `detect`, then `conclude`. `process` does all that at once."""
+
+    def __init__(
+        self,
+        instrument: Instrument,
+        model: Model | None,
+        settings: DetectorSettings = DetectorSettings(),  # noqa: B008 (frozen)
+        method: Method | None = None,
+    ) -> None:
+        if model and method and method != model.method:
+            raise InputError(f"the model is for the {model.method} method, not for {method}")
+        self.instrument, self.model, self.settings = instrument, model, settings
+        self.method: Method = model.method if model else method or "default"
+        self._default = DefaultDetector(instrument, model, settings) if self.method == "default" else None
+        self.detector: Detector = self._default or EpicxDetector(instrument, model, settings)
+        self.begin, self.add, self.detect = self.detector.begin, self.detector.add, self.detector.detect
+        self.self_calibrates = self._default is not None and settings.self_calibration
+        self.tracker = Tracker(instrument, settings) if self._default else None
+        self.calibration: Calibration | None = None
+        self._concluded = 0
+        self._warm_up()
+
+    @property
+    def fault(self) -> str | None:
+        """Why the frames of the cycle last detected cannot be trusted. Then none of its rows is a planet."""
+        return self._default.fault if self._default else None
+
+    def _warm_up(self) -> None:
+        """Load or compile every kernel of the loop on a made-up cycle, and leave no trace of it."""
+        camera, rng = self.instrument.camera, np.random.default_rng(0)
+        window = self.detector.exposures.window
+        counts = np.zeros(self.instrument.shape, np.float32)
+        self.begin()
+        for probe in cycle_probes(self.instrument.pairs):
+            counts[window] = 1e-6 * (camera.peak_counts or 1) * rng.exponential(size=counts[window].shape)
+            self.add(probe, counts)
+        self.detect()
+        self.begin()
+
+    def set_calibration(self, calibration: Calibration) -> None:
+        if self._default:
+            self._default.set_calibration(calibration)
+            self.calibration = calibration
+
+    def conclude(self, angle_deg: float | None = None, *, track: bool = True) -> Maps | None:
+        """The work that can wait until the detections are out."""
+        maps = self.detector.maps()
+        if self.tracker and maps and track and not self.fault:
+            self.tracker.update(maps, angle_deg)
+        self._concluded += 1
+        young = self._concluded & (self._concluded - 1) == 0
+        if self._default and self.calibration is None and (young or self._concluded % _NOISE_REFRESH_CYCLES == 0):
+            self._default.estimator.follow_noise(self.detector.exposures)
+        return maps
+
+    def reset(self) -> None:
+        """Forget what was summed over cycles."""
+        if self.tracker:
+            self.tracker.reset()
+
+    def process(
+        self,
+        frames: NDArray,
+        angle_deg: float | None = None,
+        independent: bool = False,
+        brightness: NDArray | None = None,
+    ) -> NDArray:
+        """The `CANDIDATE` rows of a whole cycle (states, y, x), calibrated on the spot."""
+        self.begin()
+        for state, probe in enumerate(cycle_probes(self.instrument.pairs)):
+            self.add(probe, frames[state], 1.0 if brightness is None else brightness[state])
+        return self.finish(angle_deg, independent)
+
+    def finish(self, angle_deg: float | None = None, independent: bool = False) -> NDArray:
+        """What `process` does once the frames are added. Nothing of an `independent` cycle reaches another."""
+        exposures = self.detector.exposures
+        if self.self_calibrates:
+            if independent:
+                self._calibrator.reset()
+            self.set_calibration(self._calibrator.update(exposures.intensity, exposures.light, exposures.frame_count))
+        rows = self.detect()
+        if not independent:
+            self.conclude(angle_deg)
+        return rows
+
+    @cached_property
+    def _calibrator(self) -> "Calibrator":
+        from cdi_rtc.calibration import Calibrator  # SciPy's linear algebra is slow to import, and the loop needs none
+
+        return Calibrator(self.instrument)

@@ -1,0 +1,1 @@
+"""The parts of self-calibration: how the probe fields may be corrected, and the equations that fit the correction."""
