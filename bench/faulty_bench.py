@@ -34,12 +34,12 @@ class FaultyBench:
         tags_frames: bool = False,
     ) -> None:
         self.rate, self.faults = rate, Counter[str]()
-        self._render, self._rng, self._blends, self._tags_frames = render, rng, blends, tags_frames
+        self.render, self._rng, self._blends, self._tags_frames = render, rng, blends, tags_frames
         self._visits, self._dwell = visits, dwell
         self.periods = self.frame_id = self._restarts = 0
         self._start_ns = self._now_ns = 10**18
         self.mirror = Mirror(seq=0, time_ns=self._now_ns, probe=0)
-        self._blended = False
+        self._blended = self.last_frame_was_clean = False
         self._outbox: list[tuple[int, Frame | Mirror]] = []
         self._inbox: list[tuple[int, dict]] = []
 
@@ -105,8 +105,8 @@ class FaultyBench:
             mirror_seq=self.mirror.seq if self._tags_frames else None,
         )
         spoiled = self._blended or self.mirror.clipped
-        self._post(frame.with_array(self._render(None if spoiled else self.mirror.probe, self.mirror.base_id)))
-        self._start_ns, self._blended = self._now_ns, False
+        self._post(frame.with_array(self.render(None if spoiled else self.mirror.probe, self.mirror.base_id)))
+        self._start_ns, self._blended, self.last_frame_was_clean = self._now_ns, False, not spoiled
 
     def _post(self, message: Frame | Mirror) -> None:
         topic = message.topic.decode()

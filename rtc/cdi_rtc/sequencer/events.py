@@ -65,6 +65,7 @@ class MirrorState(Protocol):
     base_id: int
     owner: str
     command_id: int
+    refused: str
 
 
 @dataclass(slots=True)

@@ -1,0 +1,235 @@
+"""The loop's latency and memory, beside a plain pipeline and a bare echo: `python -m bench.latency`.
+
+Large frames are the 160-pixel scene tiled, so that the searched area and the speckles grow with the pixel count.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import itertools
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from bench.faulty_bench import FaultyBench
+from bench.plain import PlainPipeline
+from bench.served_bench import ServedBench, free_port
+from cdi_daemon.files.instrument import write_instrument
+from cdi_daemon.files.model import read_model
+from cdi_daemon.protocol import Detections, Field, Frame, Status, Tracks, candidates_of, decode, encode
+from cdi_rtc.calibration import Calibrator
+from cdi_rtc.instrument import cycle_probes, state_index
+from cdi_rtc.pipeline import Pipeline
+from cdi_sim.bench import Bench
+from cdi_sim.presets import preset
+
+LEAST_SPEED_UP, LEAST_SPEED_UP_OF_ALL_WORK = 150, 40
+MOST_MEMORY_MB, MOST_GROWTH_MB, MEMORY_CYCLES = 400, 5, 20_000
+MOST_START_RATIO = 3
+_TILE_PX = 160
+_ECHO = """
+import sys, msgpack, zmq
+camera, out = zmq.Context.instance().socket(zmq.SUB), zmq.Context.instance().socket(zmq.PUB)
+camera.connect(sys.argv[1]); camera.subscribe(b""); out.bind(sys.argv[2])
+while True:
+    frame_id = msgpack.unpackb(camera.recv_multipart(copy=False)[1])["frame_id"]
+    if frame_id % 4 == 0:
+        answer = {"cycle": 0, "last_frame_id": frame_id, "latency_us": 0.0, "candidates": []}
+        out.send_multipart([b"detections", msgpack.packb(answer)])
+"""
+
+Timings = dict[str, list[float]]
+"""Microseconds, by what was timed."""
+
+
+class Scene:
+    """Noisy cycles of the demo's bench at one frame size."""
+
+    def __init__(self, side_px: int) -> None:
+        tile_px = min(side_px, _TILE_PX)
+        frame = {"width_px": tile_px, "height_px": tile_px, "sampling_px": 5 * tile_px / _TILE_PX}
+        bench = Bench(preset("demo", frame=frame, aberrations={"drift": 0}))
+        self.side_px, self.instrument, self._rng = side_px, bench.instrument, np.random.default_rng(0)
+        self.period_s = max(0.004, 0.004 * (side_px / 400) ** 2)
+        light = bench.starlight_cycle()
+        if side_px > tile_px:
+            small = bench.instrument
+            images = {name: self._tiled(getattr(small.camera, name)) for name in ("dark_counts", "flat", "bad_pixels")}
+            tiled = {"fields": self._tiled(small.fields), "region": self._tiled(small.region)}
+            self.instrument = dataclasses.replace(small, camera=dataclasses.replace(small.camera, **images), **tiled)
+        self.cycles = [self._tiled(bench.record(light)) for _ in range(max(2, 32 * _TILE_PX // side_px**2 * _TILE_PX))]
+        for cycle in self.cycles:
+            cycle[:, :tile_px, :tile_px] = bench.record(light + bench.sky_light())
+
+    def _tiled(self, image: NDArray | None) -> NDArray | None:
+        if image is None:
+            return None
+        count = -(-self.side_px // image.shape[-1])
+        return np.ascontiguousarray(np.tile(image, (count, count))[..., : self.side_px, : self.side_px])
+
+    def render(self, probe: int | None, base_id: int) -> NDArray:
+        return self.cycles[self._rng.integers(len(self.cycles))][state_index(probe or 0)]
+
+
+@contextlib.contextmanager
+def _timed(times_us: list[float]) -> Iterator[None]:
+    started_s = time.perf_counter()
+    yield
+    times_us.append(1e6 * (time.perf_counter() - started_s))
+
+
+def time_stages(scene: Scene, cycles: int) -> Timings:
+    """In this process, back to back."""
+    timings: Timings = defaultdict(list)
+    pipeline, probes = Pipeline(scene.instrument, read_model()), cycle_probes(scene.instrument.pairs)
+    pipeline.process(scene.cycles[0], independent=True)
+    exposures = pipeline.detector.exposures
+    with _timed(timings["calibration (in a worker)"]):
+        Calibrator(scene.instrument).update(exposures.intensity, exposures.light, exposures.frame_count)
+    header = Frame(stream="", frame_id=0, start_ns=0, end_ns=0)
+    messages = [[list(map(bytes, encode(header.with_array(frame)))) for frame in cycle] for cycle in scene.cycles]
+    for cycle in itertools.islice(itertools.cycle(messages), cycles):
+        with _timed(timings["all of a cycle's computing"]):
+            pipeline.begin()
+            for probe, parts in zip(probes, cycle, strict=True):
+                with _timed(timings["decode and add a probed frame" if probe else "decode and add the unprobed frame"]):
+                    pipeline.add(probe, decode(parts).array, 1.0)
+            with _timed(timings["detect"]):
+                rows = pipeline.detect()
+            with _timed(timings["encode detections"]):
+                encode(Detections(cycle=0, last_frame_id=0, latency_us=0, candidates=candidates_of(rows)))
+            with _timed(timings["maps and tracks (after publishing)"]):
+                pipeline.conclude()
+    return timings
+
+
+def time_plain(scene: Scene, cycles: int) -> list[float]:
+    plain, camera, times_us = PlainPipeline(scene.instrument), scene.instrument.camera, list[float]()
+    for counts in itertools.islice(itertools.cycle(scene.cycles), cycles):
+        with _timed(times_us):
+            plain((counts - (0 if camera.dark_counts is None else camera.dark_counts)) / camera.peak_counts)
+    return times_us
+
+
+@contextlib.contextmanager
+def _served(scene: Scene, period_s: float, blends: float = 1.0) -> Iterator[ServedBench]:
+    bench = FaultyBench(scene.render, np.random.default_rng(0), tags_frames=True, blends=blends)
+    with tempfile.TemporaryDirectory() as name:
+        write_instrument(scene.instrument, Path(name) / "instrument.fits")
+        with ServedBench(bench, Path(name), Detections, Field, Tracks, Status, period_s=period_s) as served:
+            yield served
+
+
+def _daemon(served: ServedBench, *, calibrating: bool, extras: bool) -> contextlib.AbstractContextManager:
+    settings = served.folder / "settings.toml"
+    recording = f'record = "recording"\nmetrics_port = {free_port()}\n' if extras else ""
+    detector = f"[detector]\nself_calibration = {str(calibrating).lower()}\n"
+    settings.write_text(f'instrument = "instrument.fits"\n{recording}{detector}')
+    return served.daemon("--settings", settings, stderr=subprocess.DEVNULL)
+
+
+def time_echo(scene: Scene, cycles: int) -> list[float]:
+    with _served(scene, scene.period_s) as served:
+        endpoints = served.endpoints["camera"], served.endpoints["publish"]
+        with subprocess.Popen([sys.executable, "-c", _ECHO, *endpoints]) as echo:
+            trips_us = [1e6 * served.round_trip_s for _ in itertools.islice(served.messages(Detections), cycles + 5)]
+            echo.kill()
+    return trips_us[5:]
+
+
+def time_daemon(scene: Scene, cycles: int, *, calibrating: bool, extras: bool) -> tuple[list[float], list[float]]:
+    """Inside the daemon, and from the camera's sending to the subscriber's receiving."""
+    with _served(scene, scene.period_s) as served, _daemon(served, calibrating=calibrating, extras=extras):
+        ready = (s for s in served.messages(Status) if s.calibration.state in ("ok", "off") and s.uptime_s > 3)
+        next(ready)
+        answers = itertools.islice(served.messages(Detections), cycles)
+        inside_us, trips_us = zip(*((answer.latency_us, 1e6 * served.round_trip_s) for answer in answers), strict=True)
+    return list(inside_us), list(trips_us)
+
+
+def measure(scene: Scene, cycles: int) -> Timings:
+    cycles = max(cycles * _TILE_PX // max(scene.side_px, _TILE_PX), 20)
+    timings = time_stages(scene, cycles)
+    timings["plain pipeline"] = time_plain(scene, 20 if scene.side_px <= _TILE_PX else 1)
+    timings["round trip, bare echo"] = time_echo(scene, cycles)
+    variants = {"": (True, False)}
+    if scene.side_px == _TILE_PX:
+        variants |= {", no calibration": (False, False), ", recording and metrics": (True, True)}
+    for name, (calibrating, extras) in variants.items():
+        live = time_daemon(scene, cycles, calibrating=calibrating, extras=extras)
+        timings[f"last frame to detections{name}"], timings[f"round trip{name}"] = live
+    print(f"\n{f'{scene.side_px} x {scene.side_px} pixels, in microseconds':52}{'p50':>10}{'p99':>10}{'max':>10}")
+    for name, times_us in timings.items():
+        print(f"{name:52}" + "".join(f"{value:10.0f}" for value in np.percentile(times_us, [50, 99, 100])), flush=True)
+    return timings
+
+
+def speed_claims(timings: dict[int, Timings]) -> Iterator[tuple[str, bool]]:
+    p50 = {side: {name: np.median(times) for name, times in found.items()} for side, found in timings.items()}
+    if (usual := p50.get(_TILE_PX)) is None:
+        return
+    for name in (name for name in usual if name.startswith(("last frame", "all of"))):
+        ratio = usual["plain pipeline"] / usual[name]
+        least = LEAST_SPEED_UP if name.startswith("last") else LEAST_SPEED_UP_OF_ALL_WORK
+        yield f"{name}: {ratio:.0f} times faster than the plain pipeline (at least {least})", ratio >= least
+    for side in (side for side in p50 if side > _TILE_PX):
+        growth, pixels = (
+            p50[side]["last frame to detections"] / usual["last frame to detections"],
+            (side / _TILE_PX) ** 2,
+        )
+        yield f"{side} px: {growth:.1f} times the latency for {pixels:.1f} times the pixels", growth <= pixels
+
+
+def memory_claims(scene: Scene) -> Iterator[tuple[str, bool]]:
+    with _served(scene, 0, blends=0) as served, _daemon(served, calibrating=True, extras=False) as daemon:
+        process, answers = psutil.Process(daemon.pid), served.messages(Detections)
+        samples_mb = [process.memory_info().rss / 1e6 for _ in itertools.islice(answers, 999, MEMORY_CYCLES, 1000)]
+        workers_mb = sum(worker.memory_full_info().uss for worker in process.children()) / 1e6
+    yield f"resident memory {max(samples_mb):.0f} MB; workers add {workers_mb:.0f} MB", max(samples_mb) < MOST_MEMORY_MB
+    growth_mb = samples_mb[-1] - samples_mb[1]
+    yield f"it grew by {growth_mb:.1f} MB from cycle 2000 to {MEMORY_CYCLES}", growth_mb < MOST_GROWTH_MB
+
+
+def start_claims(scene: Scene) -> Iterator[tuple[str, bool]]:
+    imports_us, starts_us = list[float](), list[float]()
+    for _ in range(3):
+        with _timed(imports_us):
+            subprocess.run([sys.executable, "-c", "import numba, astropy.io.fits"], check=True)
+        with _served(scene, scene.period_s) as served, contextlib.ExitStack() as stack, _timed(starts_us):
+            stack.enter_context(_daemon(served, calibrating=True, extras=False))
+            next(served.messages(Detections))
+    start_s, ratio = min(starts_us) / 1e6, min(starts_us) / min(imports_us)
+    yield (
+        f"first detections after {start_s:.2f} s: {ratio:.1f} times importing numba and Astropy",
+        ratio <= MOST_START_RATIO,
+    )
+
+
+def main() -> int:
+    parts = ["speed", "start", "memory"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[120, 160, 512, 1024])
+    parser.add_argument("--cycles", type=int, default=200, help="timed at 160 pixels; fewer for larger frames")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    options, claims = parser.parse_args(), {}
+    if "speed" in options.only:
+        claims |= dict(speed_claims({side: measure(Scene(side), options.cycles) for side in options.sizes}))
+    for part, make_claims in ("start", start_claims), ("memory", memory_claims):
+        if part in options.only:
+            claims |= dict(make_claims(Scene(_TILE_PX)))
+    print()
+    for claim, holds in claims.items():
+        print("ok   " if holds else "SHORT", claim)
+    return not all(claims.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

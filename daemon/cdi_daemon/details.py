@@ -1,0 +1,64 @@
+"""A pipeline's results as the messages that show them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_daemon.protocol import Details, Tracks, candidates_of
+from cdi_rtc.instrument import cycle_probes
+from cdi_rtc.pipeline import Pipeline
+from cdi_rtc.results import Label, Maps
+from cdi_rtc.tracks.tracker import Tracker
+
+_MAX_FEATURE_VALUES = 20_000  # EPICX has thousands of features for each of hundreds of candidates
+
+
+def details_of(pipeline: Pipeline, cycle: int, rows: NDArray, maps: Maps | None, run: str = "") -> Details:
+    """Call it before the pipeline begins another cycle. Of very many candidates, the likeliest planets are kept."""
+    instrument, detector = pipeline.instrument, pipeline.detector
+    window = detector.exposures.window
+    names = (f"probe {probe:+}" if probe else "probe 0" for probe in cycle_probes(instrument.pairs))
+    planes = dict(zip(names, detector.exposures.intensity, strict=True)) | {"region": instrument.region[window]}
+    if maps is not None:
+        planes |= {"field_real": maps.field.real, "field_imag": maps.field.imag, "field_variance": maps.field_variance}
+        planes |= {"incoherent": maps.incoherent, "variance": maps.variance, "min_eigenvalue": maps.min_eigenvalue}
+    room = max(_MAX_FEATURE_VALUES // len(detector.feature_names), 1)
+    kept = np.sort(np.argsort(-np.nan_to_num(rows["p_planet"]), kind="stable")[:room])
+    details = Details(
+        cycle=cycle,
+        run=run,
+        name=instrument.name,
+        method=pipeline.method,
+        model_sha256=pipeline.model.sha256 if pipeline.model else "",
+        fault=pipeline.fault,
+        sampling_px=instrument.sampling_px,
+        star_x_px=instrument.star_x_px,
+        star_y_px=instrument.star_y_px,
+        fwhm_px=instrument.fwhm_px,
+        pairs=instrument.pairs,
+        frame_shape=instrument.shape,
+        x0_px=window[1].start,
+        y0_px=window[0].start,
+        planes=list(planes),
+        candidates=candidates_of(rows[kept]),
+        feature_names=list(detector.feature_names),
+        features=detector.features()[kept].tolist(),
+    )
+    return details.with_array(np.stack(list(planes.values()), dtype="<f4"))
+
+
+def tracks_of(tracker: Tracker, cycle: int, ln_bayes: Mapping[int, float] | None = None, run: str = "") -> Tracks:
+    """`ln_bayes` is by track id."""
+    rows, curve = tracker.tracks(), tracker.contrast_curve()
+    tracks = [dict(zip(rows.dtype.names or (), row, strict=True)) for row in rows.tolist()]
+    for track in tracks:
+        track |= {"label": Label(track["label"]).name, "ln_bayes": (ln_bayes or {}).get(track["id"])}
+    return Tracks(
+        cycle=cycle,
+        run=run,
+        cycles_summed=tracker.cycles,
+        tracks=tracks,
+        separation_lod=curve["separation_lod"].tolist(),
+        contrast_limit=curve["limit"].tolist(),
+    )

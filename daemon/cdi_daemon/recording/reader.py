@@ -1,0 +1,168 @@
+"""Reading a recording, in order or at random, even while it is being written."""
+
+import bisect
+import dataclasses
+import itertools
+import json
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from cdi_daemon.cycle import FRAME_LOG, Cycle, Recipe
+from cdi_daemon.files.fits_stream import plain_text
+from cdi_daemon.files.instrument import read_instrument
+from cdi_daemon.files.model import read_model
+from cdi_daemon.protocol import Detections, Status, Tracks, candidates_of
+from cdi_daemon.recording import layout
+from cdi_daemon.recording.layout import NOTE, Note
+from cdi_daemon.recording.table import StoredTable
+from cdi_rtc.detector import DetectorSettings
+from cdi_rtc.errors import InputError
+from cdi_rtc.estimator import Calibration
+from cdi_rtc.instrument import Instrument
+from cdi_rtc.model import Model
+from cdi_rtc.results import CANDIDATE
+
+Noted = TypeVar("Noted", Status, Tracks)
+
+
+@lru_cache(2)  # a long recording has thousands of parts
+def _recipe_in(part: "Part") -> Recipe:
+    settings = msgspec.convert(part.settings["detector"], DetectorSettings)
+    read_model(part.path / layout.MODEL)  # for its checks
+    return Recipe(read_instrument(part.path / layout.INSTRUMENT), (part.path / layout.MODEL).read_bytes(), settings)
+
+
+class Part:
+    """The cycles that were stored in one part when it was opened."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._cycles = StoredTable(path / layout.CYCLES)
+        header = self._cycles.header
+        if (version := header.get("CDIRECV")) != layout.VERSION:
+            raise InputError(f"{path} has format version {version}; this release reads version {layout.VERSION}")
+        self.run: str = header["RUN"]
+        self.swaps: int = header["SWAPS"]  # of model or instrument, earlier in this run
+        self.settings: dict[str, Any] = json.loads(plain_text(header["SETTINGS"]))
+
+    def __len__(self) -> int:
+        return len(self._cycles)
+
+    @property
+    def recipe(self) -> Recipe:
+        return _recipe_in(self)
+
+    @cached_property
+    def _candidates(self) -> StoredTable:
+        return StoredTable(self.path / layout.CANDIDATES)
+
+    def _value(self, name: str, row: int) -> Any:
+        return self._cycles.read(name, row).item()
+
+    def cycle(self, row: int, *, frames: bool = True) -> Cycle:
+        value, first = self._value, self._value("first_candidate", row)
+        return Cycle(
+            number=value("cycle", row),
+            frames=list(self._cycles.read("frames", row)) if frames else [],
+            log=self._cycles.rows(FRAME_LOG, row),
+            candidates=self._candidates.rows(CANDIDATE, slice(first, first + value("candidate_count", row))),
+            latency_us=value("latency_us", row),
+            fault=value("fault", row).decode() or None,
+            resets=value("resets", row),
+        )
+
+    def calibration_row(self, row: int) -> int:
+        """Which of this part's calibrations the cycle used; -1 for none."""
+        return self._value("calibration_row", row)
+
+    def calibration(self, row: int) -> Calibration | None:
+        if (index := self.calibration_row(row)) < 0:
+            return None
+        table = StoredTable(self.path / layout.CALIBRATIONS)
+        return Calibration(**{field.name: table.read(field.name, index) for field in dataclasses.fields(Calibration)})
+
+    def notes(self, topic: str | None = None) -> Iterator[Note]:
+        pieces: list[bytes] = []
+        for cycle, time_ns, its_topic, rows_left, piece in StoredTable(self.path / layout.NOTES).rows(NOTE).tolist():
+            if topic in (None, its_topic.decode()):
+                pieces.append(piece)
+                if not rows_left:
+                    yield Note(cycle, time_ns, its_topic.decode(), json.loads(b"".join(pieces)))
+                    pieces = []
+
+
+class Recording:
+    """Cycles by their place in the recording. Their own numbers skip what was not stored, and restart with each run."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = Path(path)
+        if not layout.is_recording(self.path):
+            raise InputError(f"{path} is not a recording: `cdi-daemon run --record FOLDER` makes one")
+        self.parts = [Part(part) for part in layout.parts_in(self.path) or [self.path]]
+        self._starts = [0, *itertools.accumulate(map(len, self.parts))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def locate(self, index: int) -> tuple[Part, int]:
+        """The part that holds a cycle, and its row there."""
+        index = range(len(self))[index]
+        place = bisect.bisect_right(self._starts, index) - 1
+        return self.parts[place], index - self._starts[place]
+
+    def __getitem__(self, index: int) -> Cycle:
+        part, row = self.locate(index)
+        return part.cycle(row)
+
+    def __iter__(self) -> Iterator[Cycle]:
+        return (self[index] for index in range(len(self)))
+
+    @property
+    def instrument(self) -> Instrument:
+        """The first part's, like `model` and `settings`. After a swap, later parts have others."""
+        return self.parts[0].recipe.instrument
+
+    @cached_property
+    def model(self) -> Model:
+        return read_model(self.parts[0].path / layout.MODEL)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.parts[0].settings
+
+    def detections(self, index: int) -> Detections:
+        """As they were published. No frame is read."""
+        part, row = self.locate(index)
+        cycle = part.cycle(row, frames=False)
+        return Detections(
+            cycle=cycle.number,
+            last_frame_id=int(cycle.log["frame_id"][-1]),
+            end_ns=int(cycle.log["end_ns"][-1]),
+            latency_us=cycle.latency_us,
+            candidates=candidates_of(cycle.candidates),
+            fault=cycle.fault,
+            run=part.run,
+        )
+
+    def commands(self) -> Iterator[Note]:
+        """What `cdi-daemon ctl` asked for."""
+        return (note for part in self.parts for note in part.notes("command"))
+
+    def messages(self, kind: type[Noted]) -> Iterator[Noted]:
+        """Every `Status` or `Tracks` that was kept: about one a second."""
+        notes = (note for part in self.parts for note in part.notes(kind.topic.decode()))
+        return (msgspec.convert(note.content, kind) for note in notes)
+
+    def latest(self, kind: type[Noted], index: int) -> Noted | None:
+        """The last `Status` or `Tracks` that was kept before the cycle after this one."""
+        part, row = self.locate(index)
+        number, place = part.cycle(row, frames=False).number, self.parts.index(part)
+        for earlier in self.parts[max(place - 1, 0) : place + 1][::-1]:
+            notes = [note for note in earlier.notes(kind.topic.decode()) if note.cycle <= number + 1]
+            if notes and earlier.run == part.run:
+                return msgspec.convert(notes[-1].content, kind)
+        return None

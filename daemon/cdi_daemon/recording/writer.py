@@ -1,0 +1,120 @@
+"""Writes a recording. This runs in a worker."""
+
+import dataclasses
+import json
+import shutil
+import uuid
+from collections import deque
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_daemon.cycle import FRAME_LOG, Cycle, Recipe
+from cdi_daemon.files.fits_stream import header_of
+from cdi_daemon.files.instrument import write_instrument
+from cdi_daemon.recording import layout
+from cdi_daemon.recording.layout import NOTE, Note
+from cdi_daemon.recording.table import GrowingTable
+from cdi_rtc.results import CANDIDATE
+
+PART_BYTES = 2**30
+_MAX_UNSTORED_NOTES = 1000
+_NUMBERED_CANDIDATE = np.dtype([("cycle", "i8"), *CANDIDATE.descr])
+
+
+def _one_row(columns: dict[str, Any]) -> NDArray:
+    arrays = {name: np.asarray(value) for name, value in columns.items()}
+    return np.array([tuple(arrays.values())], [(name, array.dtype, array.shape) for name, array in arrays.items()])
+
+
+def _cycle_row(cycle: Cycle) -> NDArray:
+    fault = np.array((cycle.fault or "").encode("ascii", "replace"), f"S{layout.FAULT_BYTES}")
+    columns = {"cycle": cycle.number, "latency_us": cycle.latency_us, "fault": fault, "resets": cycle.resets}
+    columns |= {"calibration_row": -1, "first_candidate": 0, "candidate_count": len(cycle.candidates)}
+    return _one_row(columns | {name: cycle.log[name] for name in FRAME_LOG.names or ()} | {"frames": cycle.frames})
+
+
+def _note_rows(note: Note) -> NDArray:
+    text, width = json.dumps(msgspec.to_builtins(note.content), separators=(",", ":")), NOTE["json"].itemsize
+    pieces = [text[start : start + width] for start in range(0, len(text), width)]
+    return np.array([(*note[:3], len(pieces) - 1 - n, piece) for n, piece in enumerate(pieces)], NOTE)
+
+
+class _Part:
+    """Made under a hidden name and renamed, so that a part is whole from the moment it exists."""
+
+    def __init__(self, folder: Path, recipe: Recipe, cards: dict[str, Any], row: NDArray) -> None:
+        draft = folder / f".{uuid.uuid4().hex}"
+        try:
+            draft.mkdir()
+            write_instrument(recipe.instrument, draft / layout.INSTRUMENT)
+            (draft / layout.MODEL).write_bytes(recipe.model_json)
+            date = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S")
+            self.cycles = GrowingTable(draft / layout.CYCLES, row.dtype, header_of(cards | {"DATE": date}))
+            self.candidates = GrowingTable(draft / layout.CANDIDATES, _NUMBERED_CANDIDATE)
+            self.notes = GrowingTable(draft / layout.NOTES, NOTE)
+            earlier = layout.parts_in(folder)
+            self.path = draft.rename(folder / layout.part_name(int(earlier[-1].name[-6:]) + 1 if earlier else 0))
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+        self.calibrations: GrowingTable | None = None
+        self._calibration: NDArray | None = None
+
+    def calibration_row(self, calibration: NDArray | None) -> int:
+        if calibration is None:
+            return -1
+        if self.calibrations is None:
+            (self.path / layout.CALIBRATIONS).unlink(missing_ok=True)  # of an attempt that met a full disk
+            self.calibrations = GrowingTable(self.path / layout.CALIBRATIONS, calibration.dtype)
+        if calibration is not self._calibration:
+            self.calibrations.append(calibration)
+            self._calibration = calibration
+        return self.calibrations.rows - 1
+
+    def suits(self, row: NDArray, calibration: NDArray | None) -> bool:
+        alike = self.calibrations is None or calibration is None or self.calibrations.dtype == calibration.dtype
+        size_bytes = sum(table.size_bytes for table in (self.cycles, self.calibrations) if table)
+        return alike and self.cycles.dtype == row.dtype and size_bytes < PART_BYTES and self.path.exists()
+
+
+class PartWriter:
+    """Call it with notes, the calibration if that has changed, and a cycle. After an `OSError`, just carry on."""
+
+    def __init__(self, folder: Path, recipe: Recipe, settings: dict[str, Any], run: str, swaps: int) -> None:
+        self._folder, self._recipe = folder, recipe
+        creator = f"cdi-daemon {metadata.version('cdi-daemon')}"
+        self._cards = {"CDIRECV": layout.VERSION, "CREATOR": creator, "RUN": run, "SWAPS": swaps}
+        self._cards["SETTINGS"] = json.dumps(settings)
+        self._part: _Part | None = None
+        self._calibration: NDArray | None = None
+        self._notes: deque[Note] = deque(maxlen=_MAX_UNSTORED_NOTES)
+
+    def __call__(self, task: tuple[list[Note], Any, Cycle | None]) -> None:
+        notes, calibration, cycle = task
+        self._notes += notes
+        if calibration is not None:
+            self._calibration = _one_row(
+                {f.name: getattr(calibration, f.name) for f in dataclasses.fields(calibration)}
+            )
+        if cycle is None:
+            self._store_notes()
+            return
+        row = _cycle_row(cycle)
+        if self._part is None or not self._part.suits(row, self._calibration):
+            self._part = _Part(self._folder, self._recipe, self._cards, row)
+        self._store_notes()
+        row["calibration_row"] = self._part.calibration_row(self._calibration)
+        row["first_candidate"] = self._part.candidates.rows
+        numbered = [(cycle.number, *candidate) for candidate in cycle.candidates.tolist()]
+        self._part.candidates.append(np.array(numbered, _NUMBERED_CANDIDATE))
+        self._part.cycles.append(row)  # last: a cycle that is there has all that it refers to
+
+    def _store_notes(self) -> None:
+        while self._part and self._notes:
+            self._part.notes.append(_note_rows(self._notes[0]))
+            self._notes.popleft()

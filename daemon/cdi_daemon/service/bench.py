@@ -1,0 +1,57 @@
+"""The daemon's connections to the camera and the mirror."""
+
+import numpy as np
+import zmq
+
+from cdi_daemon import sockets
+from cdi_daemon.protocol import Frame, MalformedMessage, Mirror, SetProbe, encode
+from cdi_daemon.settings import Settings
+from cdi_rtc.instrument import Instrument, cycle_probes
+from cdi_rtc.sequencer.events import Command
+
+_QUEUE_BYTES = 64 * 2**20
+_SMALLEST_LIMIT_BYTES = 2**24  # room for a frame of the wrong size, so that its size can be named
+
+
+def messages_that_fit(instrument: Instrument) -> int:
+    """How many frames a queue may hold."""
+    return min(max(_QUEUE_BYTES // (8 * instrument.region.size), 16), 256)
+
+
+class BenchLink:
+    def __init__(self, settings: Settings, instrument: Instrument) -> None:
+        assert settings.camera and settings.mirror
+        self._shape = instrument.shape
+        self._shapes = {
+            probe: np.ascontiguousarray(instrument.mirror_shape(probe), "<f4")
+            for probe in cycle_probes(instrument.pairs)
+        }
+        self._commands = None
+        if settings.command:
+            # `immediate`: a controller that is away finds no stale commands when it returns.
+            options = {"immediate": True, "sndhwm": 4, "rcvhwm": 1, "maxmsgsize": 2**16, "linger": 200}
+            self._commands = sockets.connect(zmq.DEALER, settings.command, guarded=True, keys=settings.keys, **options)
+        frame_bytes = max(8 * instrument.region.size, _SMALLEST_LIMIT_BYTES)
+        self.camera = sockets.Subscription(
+            settings.camera, Frame.topic, max_bytes=frame_bytes, max_waiting=messages_that_fit(instrument)
+        )
+        self.mirror = sockets.Subscription(settings.mirror, Mirror.topic, max_bytes=2**16, max_waiting=1000)
+
+    def receive_frame(self) -> Frame:
+        frame = sockets.receive(self.camera.socket)
+        if frame.shape != self._shape:
+            raise MalformedMessage(f"the camera's frames are {frame.shape}, but the instrument's are {self._shape}")
+        if frame.dtype[1] == "c":
+            raise MalformedMessage("the camera's frames are complex")
+        return frame
+
+    def send(self, command: Command, owner: str) -> None:
+        assert self._commands
+        message = SetProbe(owner=owner, command_id=command.command_id, probe=command.probe, hold_s=command.hold_s)
+        sockets.send_parts(self._commands, encode(message.with_array(self._shapes[command.probe])))
+
+    def close(self) -> None:
+        self.camera.close()
+        self.mirror.close()
+        if self._commands:
+            self._commands.close()

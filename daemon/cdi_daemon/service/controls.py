@@ -1,0 +1,89 @@
+"""The daemon's side of `cdi-daemon ctl`."""
+
+import sys
+import threading
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+import zmq
+
+from cdi_daemon import sockets
+from cdi_daemon.control import MAX_REQUEST_BYTES, Reply, Request
+from cdi_daemon.service.setup import Setup, load_setup
+from cdi_rtc.errors import InputError
+
+if TYPE_CHECKING:
+    from cdi_daemon.service.daemon import Daemon
+
+_SWITCH_INTERVAL_S = 1e-4  # Python's own lets a loading thread hold up the loop for 5 ms at a time
+
+
+def _load_swap(request: Request, old: Setup, loaded: Future[Setup]) -> None:
+    changes: dict = {}
+    if request.model:
+        changes |= {"model": Path(request.model), "method": None}
+    if request.instrument:
+        changes |= {"instrument": Path(request.instrument)}
+    instrument, model = None if request.instrument else old.recipe.instrument, None if request.model else old.model
+    try:
+        loaded.set_result(load_setup(msgspec.structs.replace(old.settings, **changes), instrument, model))
+    except Exception as error:
+        loaded.set_exception(error)
+
+
+class Controls:
+    """A swap is loaded in a thread while the loop runs on, and answered when it has taken effect or been refused."""
+
+    def __init__(self, endpoint: str, keys: Path | None, daemon: "Daemon") -> None:
+        self.socket = sockets.bind(zmq.ROUTER, endpoint, guarded=True, keys=keys, maxmsgsize=MAX_REQUEST_BYTES)
+        self._daemon = daemon
+        self._swap: tuple[list[bytes], Request, Future[Setup]] | None = None
+
+    def tend(self) -> None:
+        if self._swap and self._swap[2].done():
+            (address, request, loaded), self._swap = self._swap, None
+            if error := loaded.exception():
+                self._reply(address, Reply(error=str(error)))
+            else:
+                self._daemon.switch(loaded.result())
+                self._confirm(address, request)
+        if self.socket.poll(0):
+            *address, packed = self.socket.recv_multipart()
+            try:
+                self._obey(address, msgspec.msgpack.decode(packed, type=Request))
+            except (ValueError, OSError, RecursionError, msgspec.DecodeError) as error:
+                self._reply(address, Reply(error=str(error)))
+
+    def _obey(self, address: list[bytes], request: Request) -> None:
+        match request.action:
+            case "pause" | "resume":
+                self._daemon.set_paused(request.action == "pause")
+            case "reset":
+                self._daemon.reset()
+            case "inject":
+                if request.trials and request.contrast is None:
+                    raise InputError("inject needs a contrast")
+                self._daemon.sidelines.inject(request.contrast or 0.0, request.trials, request.at_px)
+            case "swap":
+                self._begin_swap(address, request)
+                return
+        self._confirm(address, request)
+
+    def _begin_swap(self, address: list[bytes], request: Request) -> None:
+        if not (request.model or request.instrument):
+            raise InputError("swap needs --model, --instrument or both")
+        if self._swap:
+            raise InputError("another swap is still loading")
+        sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        self._swap = address, request, Future()
+        threading.Thread(target=_load_swap, args=(request, self._daemon.setup, self._swap[2]), daemon=True).start()
+
+    def _confirm(self, address: list[bytes], request: Request) -> None:
+        if request.action != "status":
+            self._daemon.sidelines.note_command(request)
+        self._reply(address, Reply(status=self._daemon.status()))
+
+    def _reply(self, address: list[bytes], reply: Reply) -> None:
+        sockets.send_parts(self.socket, [*address, msgspec.msgpack.encode(reply)])

@@ -1,0 +1,78 @@
+"""Feeds the frames that the sequencer takes to the pipeline."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_daemon.cycle import FRAME_LOG, Cycle, begin_cycle, mean_angle_deg
+from cdi_daemon.protocol import Detections, Frame, candidates_of
+from cdi_rtc.pipeline import Pipeline
+from cdi_rtc.results import CANDIDATE
+from cdi_rtc.sequencer.events import Take
+
+
+class CycleBuilder:
+    """After the last `add` of a cycle, `rows` are its candidates and `last` is its last frame."""
+
+    last: Take
+
+    def __init__(self, pipeline: Pipeline, *, has_unprobed: bool) -> None:
+        self.pipeline = pipeline
+        self.rows: NDArray = np.empty(0, CANDIDATE)
+        self._has_unprobed, self._camera = has_unprobed, pipeline.instrument.camera
+        self._kept: list[tuple[Take, float]] | None = None
+        self._angles_deg: list[float] = []
+        self._first_exposure_s: float | None = None
+        self._exposure_is_relative = bool(self._camera.peak_counts and not self._camera.exposure_s)
+
+    def begin(self, *, keep_frames: bool) -> None:
+        self._kept, self._angles_deg = [] if keep_frames else None, []
+        begin_cycle(self.pipeline, has_unprobed=self._has_unprobed)
+
+    def add(self, take: Take) -> None:
+        frame = take.frame
+        brightness = self._brightness(frame)
+        self.pipeline.add(take.mirror.probe, frame.array, brightness)
+        if take.last:
+            self.last, self.rows = take, self.pipeline.detect()
+        if frame.angle_deg is not None:
+            self._angles_deg.append(frame.angle_deg)
+        if self._kept is not None:
+            self._kept.append((take, brightness))
+
+    def _brightness(self, frame: Frame) -> float:
+        brightness = self._camera.brightness(frame.exposure_s, frame.flux)
+        if self._exposure_is_relative and frame.exposure_s:  # no EXPTIME: PEAK is taken to hold for the first frame
+            self._first_exposure_s = self._first_exposure_s or frame.exposure_s
+            return brightness * frame.exposure_s / self._first_exposure_s
+        return brightness
+
+    def detections(self, number: int, run: str) -> Detections:
+        frame = self.last.frame
+        return Detections(
+            cycle=number,
+            last_frame_id=frame.frame_id,
+            latency_us=0.0,
+            candidates=candidates_of(self.rows),
+            fault=self.pipeline.fault,
+            end_ns=frame.end_ns,
+            run=run,
+        )
+
+    @property
+    def angle_deg(self) -> float | None:
+        return mean_angle_deg(self._angles_deg)
+
+    def kept_cycle(self, detections: Detections, resets: int) -> Cycle | None:
+        """The whole cycle, if it was begun with `keep_frames`."""
+        if self._kept is None:
+            return None
+        log = np.array([_log_row(take, brightness) for take, brightness in self._kept], FRAME_LOG)
+        frames = [take.frame.array for take, _ in self._kept]
+        return Cycle(detections.cycle, frames, log, self.rows, detections.latency_us, detections.fault, resets)
+
+
+def _log_row(take: Take, brightness: float) -> tuple:
+    frame, mirror = take.frame, take.mirror
+    optional = (np.nan if value is None else value for value in (frame.exposure_s, frame.flux, frame.angle_deg))
+    state = mirror.probe, mirror.seq, mirror.time_ns, mirror.base_id
+    return frame.frame_id, frame.start_ns, frame.end_ns, *optional, brightness, *state

@@ -1,0 +1,225 @@
+"""The loop: messages to the sequencer, its actions to the mirror and the pipeline, results to the subscribers."""
+
+import contextlib
+import logging
+import time
+import uuid
+
+import zmq
+
+from cdi_daemon import sockets
+from cdi_daemon.protocol import MalformedMessage, Status
+from cdi_daemon.service.bench import BenchLink, messages_that_fit
+from cdi_daemon.service.controls import Controls
+from cdi_daemon.service.cycles import CycleBuilder
+from cdi_daemon.service.health import Health
+from cdi_daemon.service.publisher import Publisher
+from cdi_daemon.service.setup import Setup
+from cdi_daemon.service.sidelines import Sidelines
+from cdi_rtc.sequencer.active import ActiveSequencer
+from cdi_rtc.sequencer.base import Sequencer
+from cdi_rtc.sequencer.events import Action, Command, Drop, Publish, Take
+from cdi_rtc.sequencer.listening import ListeningSequencer
+
+_TICK_MS = 20
+_CHORES_AFTER_S = 0.02  # chores follow a cycle, when the next frame is furthest off, if this long has passed
+_CHORES_OVERDUE_S = 0.1
+_STATUS_INTERVAL_S = 0.25
+_RELEASE_WAIT_S = (0.05, 1.0)  # at exit: at least until a command in flight is answered, and at most
+_MIRROR_BURST = 256
+_READABLE = int(zmq.POLLIN)
+_poll = zmq.backend.zmq_poll
+_clock = time.perf_counter
+_log = logging.getLogger("cdi_daemon")
+
+
+class Daemon:
+    def __init__(self, setup: Setup) -> None:
+        settings = setup.settings
+        assert settings.publish
+        self.setup, self.run_id = setup, uuid.uuid4().hex[:16]
+        self.stopping = False
+        self.health = Health(settings.latency_budget_us, _clock())
+        self._chores_done_s = self._status_sent_s = self._ticked_s = 0.0
+        with contextlib.ExitStack() as resources:
+            self._publisher = Publisher(settings.publish, messages_that_fit(setup.recipe.instrument))
+            resources.enter_context(self._publisher.socket)
+            self._controls = Controls(settings.control, settings.keys, self) if settings.control else None
+            if self._controls:
+                resources.enter_context(self._controls.socket)
+            self._join_bench()
+            resources.callback(lambda: self._bench.close())
+            self.sidelines = Sidelines(setup, self._publisher, self.run_id)
+            resources.callback(self.sidelines.close)
+            self._resources = resources.pop_all()
+
+    def _join_bench(self) -> None:
+        """Under a new owner's name, so that no probe of an earlier instrument is taken for one of this."""
+        settings, instrument = self.setup.settings, self.setup.recipe.instrument
+        self._owner, max_waiting = uuid.uuid4().hex, messages_that_fit(instrument)
+        self._bench = BenchLink(settings, instrument)
+        self._sockets = [(self._bench.mirror.socket, _READABLE), (self._bench.camera.socket, _READABLE)]
+        self._sequencer: Sequencer = (
+            ActiveSequencer(instrument.pairs, settings.sequence, self._owner, max_waiting)
+            if settings.command
+            else ListeningSequencer(instrument.pairs, settings.sequence, max_waiting)
+        )
+        self._builder = CycleBuilder(self.setup.pipeline, has_unprobed=0 in self._sequencer.visits)
+
+    def run(self) -> None:
+        """Until `stopping` is set. However this ends, the probe is cleared first."""
+        with self._resources:
+            try:
+                while not self.stopping:
+                    self._turn()
+            finally:
+                self._release_mirror()
+
+    def _turn(self) -> None:
+        for socket, _ in _poll(self._sockets, _TICK_MS):
+            if socket is self._bench.camera.socket:
+                self._receive_frame()
+            else:
+                self._receive_mirror_states()
+        now_s = _clock()
+        if now_s - self._ticked_s >= _TICK_MS / 1e3:
+            self._ticked_s = now_s
+            self._carry_out(self._sequencer.on_tick(now_s))
+        if now_s - self._chores_done_s >= _CHORES_OVERDUE_S:
+            self._do_chores(now_s)
+
+    def _receive_frame(self) -> None:
+        now_s = _clock()
+        try:
+            frame = self._bench.receive_frame()
+        except MalformedMessage as error:
+            self.health.complain("malformed_frames", str(error), now_s)
+            return
+        self.health.frames += 1
+        self._carry_out(self._sequencer.on_frame(frame, now_s))
+
+    def _receive_mirror_states(self) -> None:
+        for _ in range(_MIRROR_BURST):
+            try:
+                state = sockets.receive(self._bench.mirror.socket)
+            except MalformedMessage as error:
+                self.health.complain("malformed_mirror_messages", str(error), _clock())
+            else:
+                self._carry_out(self._sequencer.on_mirror(state, _clock()))
+            if not _poll(self._sockets[:1], 0):
+                return
+
+    def _carry_out(self, actions: list[Action]) -> None:
+        for action in actions:
+            if isinstance(action, Command):
+                self._bench.send(action, self._owner)
+            elif isinstance(action, Drop):
+                self.health.dropped[action.cause] += 1
+            elif not self._compute(action):
+                self._interrupt("detector_error", pause=self._sequencer.paused)
+                return
+
+    def _compute(self, action: Take | Publish) -> bool:
+        """Frames that the detector cannot digest cost their cycle, not the night."""
+        try:
+            if isinstance(action, Publish):
+                self._publish()
+                return True
+            if action.first:
+                self.sidelines.update_calibration()
+                self._builder.begin(keep_frames=self.sidelines.need_frames)
+            self._builder.add(action)
+        except (ArithmeticError, LookupError, ValueError) as error:
+            self.health.complain("detector_errors", f"the detector failed: {error!r}", _clock())
+            return False
+        return True
+
+    def _publish(self) -> None:
+        builder, pipeline = self._builder, self.setup.pipeline
+        detections = builder.detections(self.health.cycles, self.run_id)
+        detections.latency_us = 1e6 * (_clock() - builder.last.arrived_s)
+        self._publisher.send(detections)
+        # The critical path ends here.
+        self.health.count_cycle(detections.latency_us, detections.fault)
+        maps, now_s = pipeline.conclude(builder.angle_deg), _clock()
+        if maps is not None:
+            self._publisher.send_images(detections, builder.last.mirror.base_id, maps, pipeline.instrument.shape)
+        self._publisher.send_details(pipeline, detections, builder.rows, maps, now_s)
+        self.sidelines.on_cycle(detections.cycle, builder.kept_cycle(detections, self.sidelines.resets), now_s)
+        if now_s - self._chores_done_s >= _CHORES_AFTER_S:
+            self._chores_done_s = 0.0
+
+    def _do_chores(self, now_s: float) -> None:
+        self._chores_done_s = now_s
+        self._publisher.follow_subscribers()
+        self.health.irregular["camera_hang_ups"] += self._bench.camera.redial()
+        self.health.irregular["mirror_hang_ups"] += self._bench.mirror.redial()
+        self.sidelines.tend(now_s)
+        if self._controls:
+            self._controls.tend()
+        if now_s - self._status_sent_s >= _STATUS_INTERVAL_S:
+            self._status_sent_s, status = now_s, self.status()
+            self._publisher.send(status)
+            self.sidelines.on_status(status, now_s)
+            self.health.log_changes(status, now_s)
+
+    def status(self) -> Status:
+        health, sequencer, sidelines, now_s = self.health, self._sequencer, self.sidelines, _clock()
+        mirror = sequencer.history.newest
+        refusal = mirror and mirror.refused and f"the mirror's controller refused a command: {mirror.refused[:200]}"
+        return Status(
+            run=self.run_id,
+            name=self.setup.recipe.instrument.name,
+            method=self.setup.model.method,
+            mode="active" if self.setup.settings.command else "listening",
+            state=sequencer.state,
+            uptime_s=now_s - health.started_s,
+            camera_alive=sequencer.camera_alive,
+            mirror_alive=mirror is not None,
+            frames=health.frames,
+            cycles=health.cycles,
+            dropped=dict(health.dropped),
+            irregular=dict(health.irregular + sequencer.irregular),
+            latency=health.latency(),
+            calibration=sidelines.calibration_status(now_s),
+            fault=health.fault,
+            problem=refusal or health.problem(now_s),
+            recording=sidelines.recorder.status if sidelines.recorder else None,
+            injection=sidelines.injected,
+            workers={worker.name: worker.status() for worker in sidelines.workers},
+        )
+
+    def set_paused(self, paused: bool) -> None:
+        if paused != self._sequencer.paused:
+            self._interrupt("paused", pause=paused)
+
+    def reset(self) -> None:
+        self._interrupt("reset", pause=self._sequencer.paused)
+        self.sidelines.reset()
+
+    def switch(self, setup: Setup) -> None:
+        is_new_instrument = setup.recipe.instrument is not self.setup.recipe.instrument
+        was_paused, self.setup = self._sequencer.paused, setup
+        self._interrupt("swap", pause=was_paused or is_new_instrument)
+        if is_new_instrument:
+            self.health.irregular += self._sequencer.irregular
+            self._bench.close()
+            self._join_bench()
+            self.set_paused(was_paused)
+        self._builder.pipeline = setup.pipeline
+        self.sidelines.switch(setup)
+
+    def _interrupt(self, cause: str, *, pause: bool) -> None:
+        self._carry_out(self._sequencer.interrupt(cause, _clock(), pause=pause))
+
+    def _release_mirror(self) -> None:
+        sequencer, started_s = self._sequencer, _clock()
+        if not isinstance(sequencer, ActiveSequencer):
+            return
+        self._interrupt("stopped", pause=True)
+        while (waited_s := _clock() - started_s) < _RELEASE_WAIT_S[sequencer.holds_mirror]:
+            if _poll(self._sockets[:1], _TICK_MS):
+                self._receive_mirror_states()
+            self._carry_out(sequencer.on_tick(started_s + waited_s))
+        if sequencer.holds_mirror:
+            _log.warning("the mirror did not confirm that the probe is cleared; its controller's hold will run out")

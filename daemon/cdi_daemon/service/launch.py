@@ -1,0 +1,58 @@
+"""The daemon as a process: signals, logging, scheduling and the garbage collector."""
+
+import gc
+import logging
+import os
+import queue
+import signal
+from collections.abc import Callable
+from logging.handlers import QueueHandler, QueueListener
+
+from cdi_daemon import scheduling
+from cdi_daemon.settings import Settings
+
+
+def _on_stop_signal(act: Callable[[], object]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda *_: act())
+
+
+def exit_quietly_on_signal() -> None:
+    """For the time before the mirror is touched. An exception would not do: the compiler swallows some."""
+    _on_stop_signal(lambda: os._exit(0))
+
+
+def _start_logging() -> QueueListener:
+    """Through a thread, since a terminal or a pipe may block."""
+    lines: queue.SimpleQueue = queue.SimpleQueue()
+    output, log = logging.StreamHandler(), logging.getLogger("cdi_daemon")
+    output.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.addHandler(QueueHandler(lines))
+    log.setLevel(logging.INFO)
+    listener = QueueListener(lines, output)
+    listener.start()
+    return listener
+
+
+def serve(settings: Settings) -> None:
+    gc.disable()  # loading makes few cycles, and is much quicker without collections
+    from cdi_daemon.service.daemon import Daemon
+    from cdi_daemon.service.setup import load_setup
+
+    if settings.cores:
+        scheduling.pin(settings.cores)
+    daemon = Daemon(load_setup(settings))
+    if settings.realtime_priority:
+        scheduling.go_realtime(settings.realtime_priority)
+    gc.freeze()  # later collections then skip the libraries' objects, and take microseconds
+    gc.enable()
+    _on_stop_signal(lambda: setattr(daemon, "stopping", True))
+    listener = _start_logging()
+    try:
+        daemon.run()
+    finally:
+        if recorder := daemon.sidelines.recorder:
+            counts = recorder.status.stored, recorder.status.unstored
+            logging.getLogger("cdi_daemon").info("recorded %d cycles; %d could not be stored", *counts)
+        listener.stop()

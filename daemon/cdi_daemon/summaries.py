@@ -1,0 +1,75 @@
+"""Messages as a line or a few of text, for terminals."""
+
+from cdi_daemon.protocol import Detections, Injected, Status, Tracks
+
+
+def printable(text: str) -> str:
+    """Names come from users' files, and must not steer the terminal."""
+    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.items()) or "none"
+
+
+def _source(x_px: float, y_px: float, contrast: float) -> str:
+    return f"({x_px:.1f}, {y_px:.1f}) {contrast:.2e}"
+
+
+def of_detections(message: Detections) -> str:
+    labels = [candidate.label for candidate in message.candidates]
+    planets = "; ".join(_source(planet.x_px, planet.y_px, planet.contrast) for planet in message.planets)
+    others = f"{labels.count('speckle'):2} speckles, {labels.count('undetermined')} undetermined"
+    verdict = f"FAULT: {message.fault}" if message.fault else f"planets: {planets or 'none'}"
+    return f"cycle {message.cycle:4}  {message.latency_us:5.0f} us  {others}  {verdict}"
+
+
+def of_tracks(message: Tracks) -> str:
+    lines = [f"{len(message.tracks)} tracks after {message.cycles_summed} cycles"]
+    for track in message.tracks:
+        evidence = "" if track["ln_bayes"] is None else f", ln B {track['ln_bayes']:.1f}"
+        source = _source(track["x_px"], track["y_px"], track["contrast"])
+        lines.append(f"  {track['id']:3} {track['label']} {source}, S/N {track['snr']:.1f}{evidence}")
+    return "\n".join(lines)
+
+
+def of_injected(message: Injected) -> str:
+    text = f"{message.found} of {message.trials} synthetic planets of contrast {message.contrast:.3g} found"
+    if message.completeness_95:
+        low, high = message.completeness_95
+        text += f": completeness {message.completeness:.0%} (95% interval {low:.0%} to {high:.0%})"
+    return text + (f"; ended early: {message.error}" if message.error else "")
+
+
+def of_status(status: Status) -> str:
+    latency, calibration, recording = status.latency, status.calibration, status.recording
+    spread = latency.p50_us and f"p50 {latency.p50_us:.0f}, p99 {latency.p99_us:.0f}, max {latency.max_us:.0f} us"
+    gains = ", ".join(f"{gain:.3f}" for gain in calibration.gains)
+    rows = {
+        "state": f"{status.state} ({status.mode}, {status.method} method, up {status.uptime_s:.0f} s)",
+        "instrument": status.name,
+        "fault": status.fault,
+        "problem": status.problem,
+        "cycles": f"{status.cycles} from {status.frames} frames",
+        "dropped": _counts(status.dropped),
+        "irregular": _counts(status.irregular),
+        "latency": spread and f"{spread}; {latency.overruns} over the budget of {latency.budget_us:g} us",
+        "calibration": calibration.state + (f"; gains {gains}" if gains else ""),
+        "recording": recording and f"{recording.stored} stored, {recording.unstored} not; {recording.error or 'ok'}",
+        "injection": status.injection and of_injected(status.injection),
+    } | {f"{name} worker": worker.error for name, worker in status.workers.items()}
+    return "\n".join(f"{name:12} {text}" for name, text in rows.items() if text)
+
+
+def summary(message: object) -> str:
+    match message:
+        case Detections():
+            text = of_detections(message)
+        case Tracks():
+            text = of_tracks(message)
+        case Injected():
+            text = of_injected(message)
+        case _:
+            assert isinstance(message, Status)
+            text = of_status(message)
+    return printable(text)

@@ -1,0 +1,96 @@
+"""Completeness on this very bench: synthetic planets in copies of live cycles, sought by a pipeline of their own."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_daemon.cycle import Cycle, Recipe
+from cdi_daemon.protocol import Injected
+from cdi_daemon.workers.process import Worker
+from cdi_rtc.errors import InputError
+from cdi_rtc.results import Label
+
+_MATCH_FWHM = 0.5
+_CLEAR_FWHM = 2.0  # a real planet nearer than this could be credited to a synthetic one
+_PLACING_ATTEMPTS = 100
+_Z_95 = 1.96
+
+
+def _distances_px(rows: NDArray, planet: NDArray) -> NDArray:
+    planets = rows[rows["label"] == Label.planet]
+    return np.hypot(planets["x_px"] - planet["x_px"], planets["y_px"] - planet["y_px"])
+
+
+class _Trials:
+    def __init__(self, recipe: Recipe, contrast: float, at_px: tuple[float, float] | None) -> None:
+        self._pipeline, self._instrument = recipe.pipeline(), recipe.instrument
+        self._contrast, self._at_px = contrast, at_px
+        self._rng = np.random.default_rng()
+
+    def _place(self, real: NDArray) -> NDArray:
+        from cdi_sim.injection import random_planets
+
+        for _ in range(_PLACING_ATTEMPTS):
+            planet = random_planets(self._instrument, self._rng, 1, (self._contrast, self._contrast))
+            if self._at_px:
+                planet["x_px"], planet["y_px"] = self._at_px
+            if (_distances_px(real, planet) > _CLEAR_FWHM * self._instrument.fwhm_px).all():
+                return planet
+        raise InputError("a real planet is in the way")
+
+    def __call__(self, task: tuple[Cycle, Any]) -> tuple[float, float, bool]:
+        from cdi_sim.injection import inject_planets
+
+        cycle, calibration = task
+        planet, frames = self._place(cycle.candidates), []
+        for counts, brightness in zip(cycle.frames, cycle.log["brightness"], strict=True):
+            planet["contrast"] = self._contrast * brightness
+            frames.append(inject_planets(counts, self._instrument, planet, self._rng))
+        if calibration is not None:
+            self._pipeline.set_calibration(calibration)
+        rows = replace(cycle, frames=frames).detect_with(self._pipeline)
+        found = (_distances_px(rows, planet) <= _MATCH_FWHM * self._instrument.fwhm_px).any()
+        return planet["x_px"].item(), planet["y_px"].item(), bool(found)
+
+
+def wilson_interval(found: int, trials: int) -> tuple[float, float]:
+    centre = found + _Z_95**2 / 2
+    half = _Z_95 * math.sqrt(found * (trials - found) / trials + _Z_95**2 / 4)
+    return max((centre - half) / (trials + _Z_95**2), 0.0), min((centre + half) / (trials + _Z_95**2), 1.0)
+
+
+class Injecting:
+    """One synthetic planet in each cycle that the worker is free for, until there have been enough trials."""
+
+    def __init__(self, recipe: Recipe, contrast: float, trials: int, at_px: tuple[float, float] | None) -> None:
+        height, width = recipe.instrument.shape
+        in_frame = at_px and 0 <= at_px[0] <= width - 1 and 0 <= at_px[1] <= height - 1
+        if at_px and not (in_frame and recipe.instrument.region[round(at_px[1]), round(at_px[0])]):
+            raise InputError(f"({at_px[0]:g}, {at_px[1]:g}) is outside the search region")
+        self.progress = Injected(contrast=contrast, trials_wanted=trials)
+        self.worker = Worker("injection", partial(_Trials, recipe, contrast, at_px))
+
+    @property
+    def finished(self) -> bool:
+        return self.progress.error is not None or self.progress.trials >= self.progress.trials_wanted
+
+    def offer(self, cycle: Cycle, calibration: object) -> None:
+        self.worker.submit((cycle, calibration))
+
+    def tend(self, now_s: float) -> bool:
+        """Whether `progress` has changed."""
+        outcomes = self.worker.collect(now_s)
+        for outcome in outcomes:
+            changes: dict[str, Any] = {"error": outcome.error}
+            if outcome.error is None:
+                x_px, y_px, is_found = outcome.value
+                trials, found = self.progress.trials + 1, self.progress.found + is_found
+                changes |= {"x_px": x_px, "y_px": y_px, "trials": trials, "found": found}
+                changes |= {"completeness": found / trials, "completeness_95": wilson_interval(found, trials)}
+            self.progress = msgspec.structs.replace(self.progress, **changes)
+        return bool(outcomes)

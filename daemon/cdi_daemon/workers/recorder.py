@@ -1,0 +1,73 @@
+"""Recording, off the loop: a slow or full disk costs stored cycles, which are counted, and nothing else."""
+
+import os
+import time
+from collections import deque
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from cdi_daemon.cycle import Cycle, Recipe
+from cdi_daemon.protocol import RecordingStatus
+from cdi_daemon.recording.layout import Note
+from cdi_daemon.recording.writer import PartWriter
+from cdi_daemon.workers.process import Worker
+from cdi_rtc.errors import InputError
+
+_QUEUE_BYTES = 96 * 2**20
+_MAX_QUEUED_CYCLES = 256
+_MAX_NOTES = 1000
+_LAST_WORDS_S = 2.0  # at exit, how long the worker may go without storing anything
+
+
+class Recorder:
+    def __init__(self, folder: Path, recipe: Recipe, settings: dict[str, Any], run: str) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK):
+            raise InputError(f"cannot record in {folder}: it is not writable")
+        self.status = RecordingStatus()
+        self._folder, self._run, self._swaps = folder.resolve(), run, 0
+        self._notes: deque[Note] = deque(maxlen=_MAX_NOTES)
+        self._known: tuple[object, int] | None = None  # the calibration that the worker has, and which worker that is
+        self.worker = Worker(
+            "recording", partial(PartWriter, self._folder, recipe, settings, run, 0), _MAX_QUEUED_CYCLES
+        )
+
+    def switch(self, recipe: Recipe, settings: dict[str, Any]) -> None:
+        self._swaps += 1
+        self.worker.assign(partial(PartWriter, self._folder, recipe, settings, self._run, self._swaps))
+        self._known = None
+
+    def note(self, cycle: int, topic: str, content: object) -> None:
+        """Keep a message or a command, to be stored with the next cycle."""
+        self._notes.append(Note(cycle, time.time_ns(), topic, content))
+
+    def store(self, cycle: Cycle | None, calibration: object = None) -> None:
+        """Store the notes, and a cycle with the calibration that its detections used."""
+        if cycle:
+            cycle_bytes = sum(frame.nbytes for frame in cycle.frames)
+            self.worker.max_pending = min(max(_QUEUE_BYTES // cycle_bytes, 2), _MAX_QUEUED_CYCLES)
+        is_known = self._known and self._known[0] is calibration and self._known[1] == self.worker.restarts
+        if self.worker.submit((list(self._notes), None if is_known else calibration, cycle), ticket=cycle is not None):
+            self._notes.clear()
+            self._known = (calibration, self.worker.restarts) if cycle else self._known
+        elif cycle:
+            self.status.unstored += 1
+            self.status.error = self.worker.error or "the disk is not keeping up"
+
+    def tend(self, now_s: float, wait_ms: int = 0) -> bool:
+        outcomes = self.worker.collect(now_s, wait_ms)
+        for is_cycle, _, error in outcomes:
+            self.status.stored += is_cycle and error is None
+            self.status.unstored += is_cycle and error is not None
+            if error or not self.worker.pending:
+                self.status.error = error
+        return bool(outcomes)
+
+    def finish(self) -> None:
+        """Let the worker store what it has been sent."""
+        if self._notes:
+            self.store(None)
+        while self.worker.pending and self.tend(time.monotonic(), round(1e3 * _LAST_WORDS_S)):
+            pass
+        self.status.unstored += sum(self.worker.pending_tickets)
