@@ -15,11 +15,11 @@ import zmq
 from numpy.typing import NDArray
 
 from cdi_daemon import protocol, sockets
-from cdi_daemon.bridges.controller import MAX_HOLD_S, Controller, Verdict
+from cdi_daemon.bridges.controller import MAX_HOLD_S, Controller, Refused, Verdict
 from cdi_daemon.bridges.stamps import Exposure, StartTimes, now_ns
 from cdi_rtc.errors import InputError
 
-__all__ = ["Bridge", "Exposure"]
+__all__ = ["Bridge", "Exposure", "Refused"]
 
 _HEARTBEAT_S = 0.04
 _GRAB_GRACE_S = 1.0  # how long a stopping bridge waits for `grab` to return
@@ -35,7 +35,8 @@ class Bridge:
     if none came. It runs in a thread of its own, so it may block.
 
     `apply(shape)` puts a float32 array of `actuators` on the probe channel, on top of the controller's own shape. It
-    returns once the mirror has it, and returns True if the mirror could not take it in full.
+    returns once the mirror has it, and returns True if the mirror could not take it in full. It may raise
+    `Refused` instead of moving.
 
     `base()` returns anything that changes when the controller's own shape does. It never runs at once with `apply`.
 
@@ -70,10 +71,12 @@ class Bridge:
         command: str | None = None,
         keys: Path | None = None,
         stop: threading.Event | None = None,
+        ready: Callable[[], None] = lambda: None,
     ) -> None:
         """Serve these endpoints until SIGTERM, SIGINT, SIGHUP or `stop`. Without `command`, no daemon can probe."""
         stop = stop or threading.Event()
         with _stopping_on_signals(stop), self.running(camera, mirror, command, keys):
+            ready()
             while not (stop.is_set() or self._stop.wait(0.1)):
                 pass
 
@@ -167,7 +170,10 @@ class Bridge:
             self._clear(if_probed=True)
         verdict = controller.admit(command.owner, command.probe, command.array, command.hold_s)
         if verdict is Verdict.MOVE:
-            self._move(command.probe, np.array(command.array, np.float32))
+            try:
+                self._move(command.probe, np.array(command.array, np.float32))
+            except Refused as refusal:
+                verdict, controller.refused = Verdict.REFUSE, str(refusal)
         if verdict in (Verdict.MOVE, Verdict.RENEW):
             controller.hold(command.owner, command.command_id, command.hold_s, now_ns())
         else:

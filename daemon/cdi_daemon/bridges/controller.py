@@ -10,10 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cdi_rtc.errors import InputError
-from cdi_rtc.instrument import MAX_PAIRS
 
 MAX_HOLD_S = 60.0
 """However long a hold a command asks for, a dead daemon's probe is gone after this."""
+
+
+class Refused(InputError):
+    """Raised by a bridge's `apply` to turn a shape down, before it has moved the mirror."""
 
 
 class Verdict(Enum):
@@ -44,7 +47,8 @@ class Controller:
         self.refused = self.objection(probe, shape) or _objection_to_hold(owner, hold_s)
         if self.refused:
             return Verdict.REFUSE
-        return Verdict.RENEW if probe == self.probe and np.array_equal(shape, self.shape) else Verdict.MOVE
+        applied = probe == self.probe and not self.clipped and np.array_equal(shape, self.shape)
+        return Verdict.RENEW if applied else Verdict.MOVE
 
     def objection(self, probe: int, shape: NDArray) -> str:
         """Why this shape must not reach the mirror; empty if it may."""
@@ -52,8 +56,6 @@ class Controller:
             return f"the command is {shape.shape}, but the mirror is {self.flat.shape}"
         if shape.dtype.kind not in "fiu":
             return f"the command holds {shape.dtype} values, not real numbers"
-        if abs(probe) > MAX_PAIRS:
-            return f"probe {probe} is beyond the limit of {MAX_PAIRS} pairs"
         stroke = max(float(shape.max()), -float(shape.min()))
         if not math.isfinite(stroke):
             return "the command holds NaN or infinite values"

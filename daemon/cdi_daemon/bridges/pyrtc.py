@@ -1,0 +1,217 @@
+"""pyRTC's science camera and wavefront corrector, through their `pyshmem` streams.
+
+The corrector takes modes and has a single command stream, so a probe is added to whatever that holds.
+"""
+
+import contextlib
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyshmem
+from numpy.typing import NDArray
+
+from cdi_daemon.bridges.controller import Refused
+from cdi_daemon.bridges.guards import ANSWER_S, Reopening, claim, fell_short, leaves_range
+from cdi_daemon.bridges.stamps import Exposure, now_ns
+from cdi_rtc.errors import InputError
+
+_WAIT_S = 0.2
+_SECOND_ECHO_S = 0.02  # the first echo may be that of an earlier command
+_MOST_MODAL_ERROR = 0.05  # of the probe's norm
+
+
+def _stream(name: str, *, readonly: bool) -> Reopening[pyshmem.SharedMemory]:
+    def connect() -> pyshmem.SharedMemory:
+        try:
+            return pyshmem.open(name, gpu_device=False, readonly=readonly)
+        except FileNotFoundError:
+            raise InputError(f"there is no pyshmem stream named {name!r}; is pyRTC running?") from None
+        except (RuntimeError, ValueError) as error:
+            raise InputError(f"the pyshmem stream {name!r} cannot be opened: {error}") from None
+
+    return Reopening(connect, lambda: pyshmem.stat(name)["instance_id"])
+
+
+class PyrtcCamera:
+    def __init__(self, name: str) -> None:
+        self._stream = _stream(name, readonly=True)
+        self._count = self._stream.handle.count
+        if len(self._stream.handle.shape) != 2:
+            raise InputError(f"{name} holds {self._stream.handle.shape} values, not images")
+
+    def grab(self) -> Exposure | None:
+        try:
+            frame = self._stream.handle.read_after_publication(self._count, timeout=_WAIT_S)
+        except TimeoutError:
+            if self._stream.refresh():
+                self._count = 0
+            return None
+        except pyshmem.InconsistentStreamError:  # the camera died in the middle of a frame
+            self._stream.refresh()
+            time.sleep(_WAIT_S)
+            return None
+        self._count = frame.count
+        return Exposure(frame.payload, arrived_ns=now_ns() - round(1e9 * (time.time() - frame.write_time)))
+
+
+class ModalBasis:
+    """Turns shapes into a corrector's modes. `m2c` is (actuators, modes); `layout` says where the actuators are."""
+
+    def __init__(self, m2c: NDArray, layout: NDArray, scale: float, max_stroke: float) -> None:
+        if m2c.ndim != 2 or not np.isfinite(m2c).all() or not m2c.any():
+            raise InputError("M2C must be a matrix (actuators, modes) of finite numbers")
+        if layout.ndim != 2 or layout.sum() != len(m2c):
+            raise InputError(f"M2C has {len(m2c)} actuators, but the layout has {layout.sum()}; give --layout")
+        self.m2c, self.layout = m2c.astype(np.float32), layout
+        self._to_modes = (scale * np.linalg.pinv(m2c, rtol=1e-6)).astype(np.float32)
+        self._scale, self._max_stroke = scale, max_stroke
+
+    def modes(self, shape: NDArray) -> NDArray:
+        modes = self._to_modes @ shape[self.layout]
+        asked, made = self._scale * shape, np.zeros_like(shape)
+        made[self.layout] = self.m2c @ modes
+        if (error := np.linalg.norm(made - asked)) > _MOST_MODAL_ERROR * (norm := np.linalg.norm(asked)):
+            raise Refused(f"the corrector's modes and layout make this probe with an error of {error / norm:.0%}")
+        if (stroke := np.abs(made).max()) > self._max_stroke * (1 + 1e-5):
+            raise Refused(f"made of the corrector's modes, the probe has a stroke of {stroke:.4g}, beyond the limit")
+        return modes
+
+
+class PyrtcMirror:
+    """Adds probes to the command stream, and takes off exactly what it added.
+
+    `journal` holds the controller's own modes, the probe on them and, during a write, the one before. It is shared
+    memory, so that a later process can clear what a killed one left.
+    """
+
+    def __init__(
+        self,
+        commands: Reopening[pyshmem.SharedMemory],
+        echo: Reopening[pyshmem.SharedMemory] | None,
+        journal: pyshmem.SharedMemory,
+        basis: ModalBasis,
+        limits: tuple[float, float] | None,
+    ) -> None:
+        self._commands, self._echo, self._journal = commands, echo, journal
+        self._basis, self._limits = basis, limits
+        self.actuators = basis.layout.shape
+        self._base, *self._probes = _last_entry(journal)
+        self._written: NDArray | None = None
+        self._changes, self._confirmed = 0, True
+
+    def base(self) -> int:
+        self._follow_restarts()
+        self._observe()
+        return self._changes
+
+    def apply(self, shape: NDArray) -> bool:
+        probe = self._basis.modes(shape)
+        stream = self._commands.handle
+        echoes = self._echo.handle.count if self._echo else 0
+        with stream.locked(timeout=10 * ANSWER_S):
+            current = self._observe()
+            total = self._basis.m2c @ (self._base + probe)
+            pushed = self._basis.m2c @ probe
+            held_back = leaves_range(pushed, total, self._limits)
+            probe = 0 * probe if held_back else probe
+            if self._confirmed and np.array_equal(self._base + probe, current, equal_nan=True):
+                self._note(probe)
+                return held_back
+            self._note(probe, self._probes[0])
+            self._written = self._base + probe
+            stream.write_locked(self._written)
+            self._note(probe)
+        self._confirmed = self._is_echoed(echoes, self._basis.m2c @ probe, total)
+        return held_back or not self._confirmed
+
+    def _follow_restarts(self) -> None:
+        if self._echo:
+            self._echo.refresh()
+        if self._commands.refresh():
+            if self._commands.handle.shape != self._base.shape:
+                raise InputError("the corrector came back with another number of modes; restart with its new M2C")
+            self._probes, self._written = [0 * self._probes[0]], None
+
+    def _observe(self) -> NDArray:
+        """Read the command stream, and work out the controller's own share of it."""
+        current = self._commands.handle.read()
+        if self._written is None or not np.array_equal(current, self._written, equal_nan=True):
+            # An integrator adds to what it reads, probe and all; other writers replace it. Take the nearer account.
+            accounts = [np.zeros_like(current), *self._probes]
+            probe = min(accounts, key=lambda probe: float(np.linalg.norm(current - self._base - probe)))
+            if not np.array_equal(current, self._base + probe):
+                self._base = current - probe
+            self._written = current
+            self._changes += 1
+            self._note(probe)
+        return current
+
+    def _note(self, *probes: NDArray) -> None:
+        self._probes = list(probes)
+        self._journal.write([self._base, probes[0], probes[-1]])
+
+    def _is_echoed(self, echoes: int, pushed: NDArray, total: NDArray) -> bool:
+        """Wait for the corrector to show the shape, clipped as it will send it, and say if the probe is whole."""
+        if self._echo is None:
+            return True
+        with contextlib.suppress(TimeoutError, pyshmem.InconsistentStreamError):
+            for wait_s in (ANSWER_S, _SECOND_ECHO_S):
+                echo = self._echo.handle.read_after_publication(echoes, timeout=wait_s)
+                if not fell_short(pushed, total, echo.payload[self._basis.layout]):
+                    return True
+                echoes = echo.count
+        return False
+
+
+def _last_entry(journal: pyshmem.SharedMemory) -> NDArray:
+    try:
+        return journal.read()
+    except pyshmem.InconsistentStreamError:
+        raise InputError(
+            f"the last bridge died while writing {journal.name}, so a probe may be left on the mirror; "
+            f"restore the mirror's shape, then run `pyshmem unlink {journal.name}`"
+        ) from None
+
+
+def _journal(name: str, modes: int) -> pyshmem.SharedMemory:
+    with contextlib.suppress(FileNotFoundError):
+        if pyshmem.stat(name)["shape"] == [3, modes]:
+            return pyshmem.open(name)
+        pyshmem.unlink(name)
+    return pyshmem.create(name, shape=(3, modes), dtype=np.float32)
+
+
+def claims_folder() -> Path:
+    """Beside the streams where possible, since a service's temporary folder may be its own."""
+    return Path("/dev/shm" if Path("/dev/shm").is_dir() else tempfile.gettempdir())
+
+
+@contextlib.contextmanager
+def open_mirror(
+    corrector: str,
+    echo: str | None,
+    *,
+    m2c: NDArray | None,
+    layout: NDArray | None,
+    max_stroke: float,
+    scale: float = 1.0,
+    limits: tuple[float, float] | None = None,
+) -> Iterator[PyrtcMirror]:
+    """The corrector behind these streams, for this process alone. With no `m2c`, its modes are its actuators."""
+    commands, echoes = _stream(corrector, readonly=False), _stream(echo, readonly=True) if echo else None
+    if len(commands.handle.shape) != 1 or commands.handle.dtype != np.float32 or commands.handle.gpu_enabled:
+        raise InputError(f"{corrector} is not a corrector's command stream: a float32 vector of modes, off the GPU")
+    [modes] = commands.handle.shape
+    if layout is None and echoes is None:
+        raise InputError("without an echo stream, give --layout")
+    layout = np.ones(echoes.handle.shape, bool) if layout is None and echoes else np.asarray(layout) > 0
+    basis = ModalBasis(np.eye(modes) if m2c is None else m2c, layout, scale, max_stroke)
+    if basis.m2c.shape[1] != modes:
+        raise InputError(f"M2C has {basis.m2c.shape[1]} modes, but {corrector} has {modes}")
+    if echoes and echoes.handle.shape != layout.shape:
+        raise InputError(f"the layout is {layout.shape}, but {echo} is {echoes.handle.shape}")
+    with claim(claims_folder(), corrector), contextlib.closing(_journal(f"{corrector}_cdi", modes)) as journal:
+        yield PyrtcMirror(commands, echoes, journal, basis, limits)

@@ -1,0 +1,71 @@
+"""What the `bridge` commands share."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from cdi_rtc.errors import InputError
+
+CameraEndpoint = Annotated[str | None, typer.Option("--camera", help="Where to publish frames.")]
+MirrorEndpoint = Annotated[str | None, typer.Option("--mirror", help="Where to publish the mirror's state.")]
+CommandEndpoint = Annotated[str | None, typer.Option("--command", help="Where to take the daemon's commands.")]
+Keys = Annotated[Path | None, typer.Option(help="CURVE keys for the command endpoint, from `cdi-daemon keys`.")]
+MaxStroke = Annotated[float, typer.Option(help="The largest value that a probe may hold, in the controller's unit.")]
+Scale = Annotated[
+    float, typer.Option(help="Controller's units per unit of the instrument's probes: 1e-3 for nm to um.")
+]
+Range = Annotated[
+    str | None,
+    typer.Option("--range", metavar="LOW,HIGH", help="Limits of the mirror's whole shape. No probe takes it beyond."),
+]
+LagFrames = Annotated[int, typer.Option(help="The time from an exposure's end to its arrival, in frames, rounded up.")]
+Clear = Annotated[bool, typer.Option("--clear", help="Only take off any probe that a killed bridge left, and exit.")]
+
+
+def checked_limits(max_stroke: float, scale: float, text: str | None) -> tuple[float, float] | None:
+    """The numbers of --range, once the options that protect the mirror are seen to be sound."""
+    if not 0 < max_stroke < math.inf:
+        raise InputError(f"--max-stroke must be a positive number, not {max_stroke}")
+    if not 0 < abs(scale) < math.inf:
+        raise InputError(f"--scale must be a number other than 0, not {scale}")
+    if text is None:
+        return None
+    try:
+        low, high = map(float, text.split(","))
+    except ValueError:
+        low = high = math.nan
+    if not low < high:
+        raise InputError(f"--range must be LOW,HIGH, such as -1.5,1.5, not {text!r}")
+    return low, high
+
+
+def clear_probe(mirror: Any) -> None:
+    import numpy as np
+
+    if mirror.apply(np.zeros(mirror.actuators, np.float32)):
+        print("The probe is off the command stream, but the controller has not answered.")
+    else:
+        print("The mirror holds no probe.")
+
+
+def serve(
+    grab: Callable[[], Any],
+    mirror: Any,
+    max_stroke: float,
+    lag_frames: int,
+    endpoints: tuple[str | None, str | None, str | None],
+    keys: Path | None,
+) -> None:
+    """`max_stroke` is in the unit of the instrument's probes."""
+    from cdi_daemon.bridges.bridge import Bridge
+
+    frames_at, states_at, commands_at = endpoints
+    if not (frames_at and states_at and commands_at):
+        raise InputError("give --camera, --mirror and --command: endpoints such as ipc:///tmp/cdi-camera")
+    bridge = Bridge(
+        grab, mirror.apply, actuators=mirror.actuators, max_stroke=max_stroke, base=mirror.base, lag_frames=lag_frames
+    )
+    bridge.serve(frames_at, states_at, commands_at, keys, ready=lambda: print("Serving. Ctrl-C stops.", flush=True))
