@@ -1,0 +1,80 @@
+"""All of `check`'s measurements, each using what the earlier ones found."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+from cdi_daemon.check.findings import Finding
+from cdi_daemon.check.link import Disturbed, Link
+from cdi_daemon.check.optics import WEAKER, Optics, measure_optics, without_model
+from cdi_daemon.check.sensor import Sensor, measure_sensor
+from cdi_daemon.check.spots import Spots, measure_spots
+from cdi_daemon.check.timing import Timing, measure_timing
+from cdi_rtc.camera import Exposures
+from cdi_rtc.instrument import Instrument, cycle_probes
+
+Result = TypeVar("Result")
+
+_ATTEMPTS = 3
+_MARGIN_PX = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    timing: Timing | None  # None if no probe shows in single frames
+    sensor: Sensor
+    spots: Spots | None  # None if the mirror would not make them, or they did not show
+    optics: Optics  # its instrument holds every correction
+
+    @property
+    def findings(self) -> list[Finding]:
+        unseen = Finding("timing", "no probe shows in single frames", "Use larger probes or longer exposures.")
+        return [*(self.timing.findings() if self.timing else [unseen]), *self.sensor.findings, *self.optics.findings]
+
+
+def survey(
+    link: Link,
+    instrument: Instrument,
+    *,
+    frames_per_visit: int = 4,
+    longest_lag_s: float = 1.0,
+    announce: Callable[[str], None] = lambda stage: None,
+) -> Survey:
+    announce("timing")
+    timing = _undisturbed(partial(measure_timing, link, instrument, longest_lag_s))
+    settle_s = timing.settle_s if timing else longest_lag_s
+    announce("saturation and noise")
+    sensor = _undisturbed(partial(measure_sensor, link, instrument, settle_s))
+    instrument = replace(instrument, camera=sensor.camera)
+    announce("the star's position")
+    spots = _undisturbed(partial(measure_spots, link, instrument, 2 * frames_per_visit, settle_s))
+    if instrument.fields is None:
+        return Survey(timing, sensor, spots, without_model(instrument, spots))
+    announce("orientation and gains")
+    cycle = partial(_cycle, link, instrument, frames_per_visit, settle_s)
+    full, weaker = (_undisturbed(partial(cycle, scale)) for scale in (1.0, WEAKER))
+    link.release()
+    return Survey(timing, sensor, spots, measure_optics(instrument, spots, full, weaker))
+
+
+def _cycle(link: Link, instrument: Instrument, frames: int, settle_s: float, scale: float) -> Exposures:
+    """There and back, which cancels a steady drift."""
+    exposures, probes = Exposures(instrument, instrument.window(_MARGIN_PX)), cycle_probes(instrument.pairs)
+    base_id = link.show(0).base_id
+    for probe in probes + probes[::-1]:
+        shape = None if scale == 1 else scale * instrument.mirror_shape(probe)
+        for frame in link.settled_frames(probe, frames, settle_s, shape):
+            exposures.add(probe, frame.array, instrument.camera.brightness(frame.exposure_s, frame.flux))
+    if link.show(0).base_id != base_id:
+        raise Disturbed
+    return exposures
+
+
+def _undisturbed(measure: Callable[[], Result]) -> Result:
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return measure()
+        except Disturbed:
+            continue
+    return measure()
