@@ -45,7 +45,7 @@ class Follower:
         """Hold each track's recent light against its past, and wipe from the sum a past that no longer holds."""
         for track in self.tracks:
             before, _ = aperture_flux(sums.total, track.source.place, self._fwhm_px, model_scale)
-            now, error = aperture_flux(sums.recent, track.source.place, self._fwhm_px, model_scale)
+            now, error = aperture_flux(sums.recent(), track.source.place, self._fwhm_px, model_scale)
             track.gone = max(track.gone + before * (0.5 * before - now) / error**2, 0)
             track.doubled = max(track.doubled + before * (now - 1.5 * before) / error**2, 0)
         for track in self.tracks:
@@ -53,7 +53,7 @@ class Follower:
                 lit = self._lit_by(track.source, sums.total.shape[2:])
                 sums.total[..., lit] = 0
                 if track.gone > _CERTAIN:
-                    sums.recent[..., lit] = 0
+                    sums.recent()[..., lit] = 0
                 track.gone = track.doubled = 0
 
     def follow(self, sources: list[Source], cycle: int) -> None:

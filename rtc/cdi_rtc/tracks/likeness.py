@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cdi_rtc import psf_fit
+from cdi_rtc.jit import kernel
 from cdi_rtc.tracks.grid import Grid
 from cdi_rtc.tracks.summation import aperture_flux
 
@@ -34,28 +35,30 @@ class Scene(NamedTuple):
     weight: NDArray
 
 
-def _annulus(inner_px: float, outer_px: float) -> NDArray:
-    steps = np.arange(-int(outer_px), int(outer_px) + 1)
-    offsets = (steps + 1j * steps[:, None]).ravel()
-    return offsets[(abs(offsets) >= inner_px) & (abs(offsets) <= outer_px)]
-
-
-def _sample(scene: Scene, places: NDArray) -> tuple[NDArray, float, float]:
-    """The weighted departures of these pixels from their mean, that mean, and their whole weight."""
-    rows, columns = np.rint(places.imag).astype(int), np.rint(places.real).astype(int)
-    height, width = scene.weight.shape
-    pixels = rows.clip(0, height - 1), columns.clip(0, width - 1)
-    weight = np.where((pixels[0] == rows) & (pixels[1] == columns), scene.weight[pixels], 0).astype(float)
-    light, total = scene.residual[pixels], max(weight.sum(), 1e-30)
-    mean = weight @ light / total
-    return weight * (light - mean), mean, total
+@kernel
+def _annulus(
+    light: NDArray, weight: NDArray, place: complex, inner_px: float, outer_px: float
+) -> tuple[float, float, float]:
+    """The mean light, its weight, and the chi-squared of its first two harmonics around the annulus."""
+    total, summed = 1e-30, 0.0
+    first = second = flat_first = flat_second = 0j
+    for y in range(max(int(place.imag - outer_px), 0), min(int(place.imag + outer_px) + 1, light.shape[0])):
+        for x in range(max(int(place.real - outer_px), 0), min(int(place.real + outer_px) + 1, light.shape[1])):
+            radius = np.sqrt((x - place.real) ** 2 + (y - place.imag) ** 2)
+            if inner_px <= radius <= outer_px:
+                w, value = float(weight[y, x]), float(light[y, x])
+                turn = complex((x - place.real) / radius, (y - place.imag) / radius)
+                total, summed = total + w, summed + w * value
+                first, second = first + w * value * turn, second + w * value * turn * turn
+                flat_first, flat_second = flat_first + w * turn, flat_second + w * turn * turn
+    mean = summed / total
+    return mean, total, 2 * (abs(first - mean * flat_first) ** 2 + abs(second - mean * flat_second) ** 2) / total
 
 
 class Likeness:
     def __init__(self, grid: Grid) -> None:
         self._star, self._fwhm_px = grid.star, grid.instrument.fwhm_px
-        self._moat, self._field = (_annulus(*np.multiply(radii, self._fwhm_px)) for radii in (_MOAT_FWHM, _FIELD_FWHM))
-        self._harmonics = (self._moat / abs(self._moat)) ** np.array([[1], [2]])
+        self._moat_px, self._field_px = np.multiply([_MOAT_FWHM, _FIELD_FWHM], self._fwhm_px).tolist()
 
     def is_planet(self, scene: Scene, index: int, noise_share: float) -> bool:
         """Of the point in row `index`. `noise_share` is how much of the error that the weights imply is noise."""
@@ -91,8 +94,7 @@ class Likeness:
 
     def _has_arms(self, scene: Scene, place: complex, flux: float, noise_share: float) -> bool:
         """A knot of a disk has arms that cross the dark ring around it, and lift that above the field further out."""
-        departures, level, weight = _sample(scene, place + self._moat)
-        _, field_level, field_weight = _sample(scene, place + self._field)
-        lift = max(level - field_level, 0) / np.sqrt(1 / weight + 1 / field_weight)
-        score = np.hypot(lift, np.linalg.norm(self._harmonics @ departures) * np.sqrt(2 / weight))
-        return bool(score > np.hypot(*np.multiply(_ARMS, (flux * np.sqrt(weight / 2), noise_share))))
+        level, weight, harmonics = _annulus(scene.residual, scene.weight, place, *self._moat_px)
+        field_level, field_weight, _ = _annulus(scene.residual, scene.weight, place, *self._field_px)
+        lift = max(level - field_level, 0) ** 2 / (1 / weight + 1 / field_weight)
+        return lift + harmonics > (_ARMS[0] * flux) ** 2 * weight / 2 + (_ARMS[1] * noise_share) ** 2

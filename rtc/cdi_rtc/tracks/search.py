@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter
 
 from cdi_rtc import psf_fit
+from cdi_rtc.jit import kernel
 from cdi_rtc.sources import SourceFinder
 from cdi_rtc.tracks import significance
 from cdi_rtc.tracks.grid import Grid
@@ -34,6 +34,44 @@ class Source(NamedTuple):
     planet_like: bool = False
 
 
+@kernel
+def _shares(
+    noise: NDArray, model: NDArray, variance: NDArray, kept: NDArray, block: int, taps: NDArray
+) -> tuple[NDArray, NDArray, NDArray]:
+    """For each block: the score's variance from noise, that from the model at a scale of 1, and whether the weights
+    `kept` by the finder are untouched by the sources that it subtracted."""
+    height, width, reach = -(-len(noise) // block), -(-noise.shape[1] // block), len(taps) // 2
+    row_length = width + 2 * reach
+    parts, clear = np.zeros((3, (height + 2 * reach) * row_length), np.float32), np.zeros((height, width), np.bool_)
+    for row in range(height):
+        for column in range(width):
+            y, x, here = row * block, column * block, (row + reach) * row_length + column + reach
+            weight = 1 / np.float64(variance[y, x])
+            if weight > 0:
+                parts[0, here], parts[1, here], parts[2, here] = (
+                    weight,
+                    weight**2 * noise[y, x],
+                    weight**2 * model[y, x],
+                )
+                clear[row, column] = kept[y, x] > 0.8 * weight
+    for part in parts:
+        for step in (1, row_length):  # each pass also moves the image by `reach`, which undoes the padding
+            source = part.copy()
+            part[:] = 0
+            for tap in range(len(taps)):
+                moved, factor = source[tap * step :], taps[tap]
+                for i in range(len(moved)):
+                    part[i] += factor * moved[i]
+    shares = np.zeros((2, height, width), np.float32)
+    for row in range(height):
+        for column in range(width):
+            here = row * row_length + column
+            total = parts[0, here]
+            if total > 0:
+                shares[0, row, column], shares[1, row, column] = parts[1, here] / total, parts[2, here] / total
+    return shares[0], shares[1], clear
+
+
 class Search:
     def __init__(self, grid: Grid, false_tracks: float) -> None:
         self._grid, self._false_tracks = grid, false_tracks
@@ -41,6 +79,7 @@ class Search:
         self._finder = SourceFinder(grid.instrument, (slice(0, None), slice(0, None)))
         self._likeness = Likeness(grid)
         block = self._block_px = self._finder.filter.block_px
+        self._taps = (0.5 ** (8 * (np.arange(-2, 3) * block / self._fwhm_px) ** 2)).astype(np.float32)  # squared PSF
         y, x = np.indices(grid.swept[::block, ::block].shape) * block + (block - 1) / 2
         self._radius_lod = np.abs(x + 1j * y - grid.star) / grid.instrument.sampling_px
         self.clear()
@@ -55,7 +94,7 @@ class Search:
         variance = noise + np.float32(self.model_scale**2) * model
         table = self._finder.find(light, variance)
         scores, errors = self._finder.filter.maps()
-        noise, model, clear = self._shares(noise, model, variance)
+        noise, model, clear = _shares(noise, model, variance, self._finder.weight, self._block_px, self._taps)
         usable = self._grid.swept[:: self._block_px, :: self._block_px] & (errors < np.inf) & (noise > 0)
         samples = self._samples(usable & clear, usable)
         if len(samples) < _LEAST_SAMPLES:
@@ -66,12 +105,12 @@ class Search:
         spread = np.sqrt(noise + self.model_scale**2 * model)
         needed = threshold * np.sqrt(noise + (_TAILS * self.model_scale) ** 2 * model)
         self._depth = self._radius_lod[usable], errors[usable] * spread[usable], errors[usable] * needed[usable]
-        weight = np.where(self._finder.weight > 0, 1 / variance, 0)
+        weight = np.where(self._finder.weight > 0, 1 / variance, np.float32(0))
         scene = Scene(sums, table[: self._finder.points], self._finder.residual, weight)
         found = []
-        for index, row in enumerate(table):
+        for index, row in enumerate(table.tolist()):
             block = round(row[psf_fit.Y_PX]) // self._block_px, round(row[psf_fit.X_PX]) // self._block_px
-            if source := self._measure(row, spread[block], needed[block]):
+            if source := self._measure(row, float(spread[block]), float(needed[block])):
                 planet_like = index < len(scene.points) and self._likeness.is_planet(scene, index, noise[block] ** 0.5)
                 found.append(source._replace(planet_like=planet_like))
         return sorted(found, key=lambda source: -source.margin)
@@ -88,32 +127,23 @@ class Search:
             curve[name] = values[np.lexsort((values, annulus))][middles]
         return curve
 
-    def _shares(self, noise: NDArray, model: NDArray, variance: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        """For each block: the score's variance from noise, that from the model at a scale of 1, and whether it is
-        clear of the sources that were subtracted."""
-        blocks = (slice(None, None, self._block_px),) * 2
-        weight = np.nan_to_num(1 / variance[blocks])
-        parts = np.nan_to_num([weight, weight * (noise[blocks] * weight), weight * (model[blocks] * weight)])
-        sigma = self._fwhm_px / self._block_px / 3.33  # of the squared PSF
-        total, noise, model = gaussian_filter(parts, (0, sigma, sigma), truncate=3)
-        total[total == 0] = np.inf
-        return noise / total, model / total, self._finder.weight[blocks] > 0.8 * weight
-
     def _samples(self, preferred: NDArray, usable: NDArray) -> NDArray:
         """Flat indices of blocks about a resolution element apart."""
         blocks = np.flatnonzero(preferred if 4 * preferred.sum() > usable.sum() else usable)
         count = min(int(len(blocks) * (self._block_px / self._fwhm_px) ** 2), _MOST_SAMPLES)
         return blocks[np.linspace(0, len(blocks) - 1, count).astype(int)]
 
-    def _measure(self, row: NDArray, spread: float, needed: float) -> Source | None:
+    def _measure(self, row: list[float], spread: float, needed: float) -> Source | None:
         """`spread` and `needed` are the score's true error at this place, and the score that starts a track."""
         x, y = round(row[psf_fit.X_PX]), round(row[psf_fit.Y_PX])
         score = row[psf_fit.FLUX] / row[psf_fit.FLUX_ERROR]
         if not (score >= KEPT * needed > 0 and self._grid.swept[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2].any()):
             return None
         # Disks, and places where the model is worse than elsewhere, stir the score all around.
-        stirred = max(self._finder.filter.surroundings(row[None])[0, 0] / spread / _USUAL_SPREAD, 1)
+        stirred = max(self._finder.filter.surroundings(np.array([row]))[0, 0] / spread / _USUAL_SPREAD, 1)
         if (margin := score / needed / stirred) < KEPT:
             return None
-        errors = spread * stirred * row[[psf_fit.X_ERROR_PX, psf_fit.Y_ERROR_PX, psf_fit.FLUX_ERROR]]
+        errors = (
+            spread * stirred * row[column] for column in (psf_fit.X_ERROR_PX, psf_fit.Y_ERROR_PX, psf_fit.FLUX_ERROR)
+        )
         return Source(complex(row[psf_fit.X_PX], row[psf_fit.Y_PX]), row[psf_fit.FLUX], margin, *errors)

@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-_SCALES = np.geomspace(1e-3, 1e3, 97, dtype=np.float32)
+_SCALES = 3 ** np.arange(-6, 7, dtype=np.float32)
+_FINER = 3 ** (np.arange(-8, 9, dtype=np.float32) / 8)
 _FREEDOM = 10  # of Student's t, which shrugs off planets
 _T_VARIANCE = 0.845  # makes that fit unbiased for normal scores
 _CONFIDENCE = 1.0  # in log-likelihood
@@ -29,6 +30,12 @@ def model_scale(scores: NDArray, noise: NDArray, model: NDArray) -> float:
 
     Model errors average out as speckles drift or the field turns, and stay if they do not; only the sum can tell.
     """
-    variance = _T_VARIANCE * (noise + _SCALES[:, None] ** 2 * model)
-    cost = (np.log(variance) + (_FREEDOM + 1) * np.log1p(scores**2 / (_FREEDOM * variance))).sum(1) / 2
-    return float(_SCALES[np.flatnonzero(cost <= cost.min() + _CONFIDENCE)[-1]])
+
+    def costs(scales: NDArray) -> NDArray:
+        variance = _T_VARIANCE * (noise + scales[:, None] ** 2 * model)
+        return (np.log(variance) + (_FREEDOM + 1) * np.log(1 + scores**2 / (_FREEDOM * variance))).sum(1) / 2
+
+    coarse = costs(_SCALES)
+    around = _SCALES[np.flatnonzero(coarse <= coarse.min() + _CONFIDENCE)[-1]] * _FINER
+    fine = costs(around)
+    return float(around[np.flatnonzero(fine <= min(fine.min(), coarse.min()) + _CONFIDENCE)[-1]])

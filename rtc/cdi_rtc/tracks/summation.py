@@ -14,26 +14,51 @@ from cdi_rtc.tracks.grid import Grid
 WEIGHT, LIGHT, NOISE, MODEL = range(4)  # the sums of w, w x light, w^2 x noise variance and w x model error
 
 _SLACK_PX = 0.1  # how far the field's edge may turn before the pixels are placed anew
-_SUDDEN, _FOLLOWING = np.float32(4), np.float32(0.25)
+_ZERO, _ONE, _SUDDEN, _FOLLOWING = (np.float32(value) for value in (0, 1, 4, 0.25))
 _LEAST_VARIANCE = np.float32(1e-33)
+_SCATTER_SAMPLES = 500
+_MEAN_LOG_OF_SQUARED_NORMAL = -1.27
+_USUAL_SCATTER = 1.6  # what so few samples of an honest map can show
 _APERTURE_FWHM = 1.7
 
 
 @kernel
-def _add(light: NDArray, noise: NDArray, model: NDArray, usual: NDArray, targets: NDArray, sums: NDArray) -> None:
+def _excess(light: NDArray, noise: NDArray, model: NDArray) -> float:
+    """By how much of its stated variance a cycle scatters too widely, as it does when the calibration lags."""
+    logs, count = 0.0, 1
+    for pixel in range(0, len(light), len(light) // _SCATTER_SAMPLES | 1):
+        square = light[pixel] ** 2 / (noise[pixel] + model[pixel])
+        if 0 < square < np.inf:
+            logs, count = logs + np.log(square), count + 1
+    return max(np.exp(logs / count - _MEAN_LOG_OF_SQUARED_NORMAL) - _USUAL_SCATTER, 0)
+
+
+@kernel
+def _add(light: NDArray, noise: NDArray, model: NDArray, excess: float, usual: NDArray, sums: NDArray) -> None:
     """Weights follow the variance of earlier cycles: a cycle's own goes with its noise, and biases the mean."""
+    weight, error = np.empty_like(light), np.empty_like(light)
+    for i in range(len(light)):
+        error[i] = model[i] + np.float32(excess) * (noise[i] + model[i])
+        variance = noise[i] + error[i] + _LEAST_VARIANCE
+        steady = (usual[i] < _SUDDEN * variance) & (variance < _SUDDEN * usual[i])
+        before = usual[i] if steady else variance
+        usual[i] = before + _FOLLOWING * (variance - before)
+        weight[i] = _ONE / before if abs(light[i]) + variance < np.inf else _ZERO
     weights, lights, noises, models = sums[WEIGHT], sums[LIGHT], sums[NOISE], sums[MODEL]
-    for pixel in range(len(light)):
-        variance = noise[pixel] + model[pixel] + _LEAST_VARIANCE
-        if targets[pixel] < 0 or not abs(light[pixel]) + variance < np.inf:
-            continue
-        before = usual[pixel] if usual[pixel] < _SUDDEN * variance < _SUDDEN * _SUDDEN * usual[pixel] else variance
-        usual[pixel] = before + _FOLLOWING * (variance - before)
-        weight, target = np.float32(1) / before, np.uint64(targets[pixel])
-        weights[target] += weight
-        lights[target] += weight * light[pixel]
-        noises[target] += weight * min(weight * (noise[pixel] + _LEAST_VARIANCE), _SUDDEN)
-        models[target] += weight * np.sqrt(model[pixel])
+    for i in range(len(light)):
+        weights[i] += weight[i]
+        lights[i] += weight[i] * light[i] if weight[i] > 0 else _ZERO
+    for i in range(len(light)):
+        noises[i] += weight[i] * min(weight[i] * (noise[i] + _LEAST_VARIANCE), _SUDDEN) if weight[i] > 0 else _ZERO
+        models[i] += weight[i] * np.sqrt(error[i]) if weight[i] > 0 else _ZERO
+
+
+@kernel
+def _scatter(pending: NDArray, targets: NDArray, sums: NDArray) -> None:
+    for pixel in range(len(targets)):
+        if targets[pixel] >= 0:
+            for plane in range(4):
+                sums[plane, np.uint64(targets[pixel])] += pending[plane, pixel]
 
 
 @kernel
@@ -79,16 +104,19 @@ def aperture_flux(sums: NDArray, place: complex, fwhm_px: float, model_scale: fl
 
 
 class Sum:
-    """`recent` holds the cycles since the last `merge`, and `total` those before it."""
+    """`total` holds the cycles up to the last `merge`, and `recent()` those since.
+
+    Cycles are first added up on the camera's pixels, which is quick, and go to the grid when the field has turned.
+    """
 
     def __init__(self, grid: Grid) -> None:
         self.grid = grid
-        self.recent = np.zeros((2, 4, *grid.swept.shape))
-        self.total = np.zeros_like(self.recent)
+        self.total = np.zeros((2, 4, *grid.swept.shape))
+        self._recent = np.zeros_like(self.total)
         self.clear()
 
     def clear(self) -> None:
-        self.recent[:] = self.total[:] = self.grid.swept[:] = self.cycles = 0
+        self._recent[:] = self.total[:] = self.grid.swept[:] = self.cycles = self._pending_cycles = 0
         self._placed: tuple[Window, float] | None = None
         self._left_out: NDArray | None = None
 
@@ -100,22 +128,42 @@ class Sum:
 
     def add(self, maps: Maps, angle_deg: float = 0.0) -> None:
         if self._placed is None or self._placed[0] != maps.window:
+            self._place(maps.window, angle_deg)
             self._usual = np.zeros(maps.incoherent.size, np.float32)
+            self._pending = np.zeros((2, 4, maps.incoherent.size), np.float32)
+        elif abs(angle_deg - self._placed[1]) * np.pi / 180 * self.grid.reach_px > _SLACK_PX:
             self._place(maps.window, angle_deg)
-        elif np.radians(abs(angle_deg - self._placed[1])) * self.grid.reach_px > _SLACK_PX:
-            self._place(maps.window, angle_deg)
-        light, noise, model = (
-            np.ascontiguousarray(image, np.float32).ravel()
-            for image in (maps.incoherent, maps.noise_variance, maps.model_variance)
-        )
-        _add(light, noise, model, self._usual, self._targets.ravel(), self.recent[self.cycles % 2].reshape(4, -1))
+        images = [
+            np.asarray(each, np.float32).ravel() for each in (maps.incoherent, maps.noise_variance, maps.model_variance)
+        ]
+        _add(images[0], images[1], images[2], _excess(*images), self._usual, self._pending[self.cycles % 2])
         self.cycles += 1
+        self._pending_cycles += 1
+
+    def recent(self) -> NDArray:
+        for half in self._pending_halves():
+            _scatter(self._pending[half], self._targets, self._recent[half].reshape(4, -1))
+            self._pending[half] = 0
+        self._pending_cycles = 0
+        return self._recent
 
     def merge(self) -> None:
-        self.total += self.recent
-        self.recent[:] = 0
+        self.total += self.recent()
+        self._recent[:] = 0
+
+    def whole(self) -> NDArray:
+        """A copy of the sums of all cycles. Not even the rounding of later results depends on asking."""
+        sums = self.total + self._recent
+        for half in self._pending_halves():
+            _scatter(self._pending[half], self._targets, sums[half].reshape(4, -1))
+        return sums
+
+    def _pending_halves(self) -> list[int]:
+        return [(self.cycles - 1 - back) % 2 for back in range(min(self._pending_cycles, 2))]
 
     def _place(self, window: Window, angle_deg: float) -> None:
-        self._placed, self._targets = (window, angle_deg), self.grid.targets(window, angle_deg)
+        self.recent()
+        self._placed = window, angle_deg
+        self._targets = self.grid.targets(window, angle_deg).ravel()
         if self._left_out is not None:
-            self._targets[self._left_out[window]] = -1
+            self._targets[self._left_out[window].ravel()] = -1

@@ -13,7 +13,7 @@ from cdi_rtc.tracks.following import Follower, Track
 from cdi_rtc.tracks.grid import Grid
 from cdi_rtc.tracks.results import TRACK, Stack
 from cdi_rtc.tracks.search import Search
-from cdi_rtc.tracks.summation import Sum, aperture_flux, means
+from cdi_rtc.tracks.summation import Sum, means
 
 MAX_CYCLES_BETWEEN_LOOKS = 32
 _GROWTH_BETWEEN_LOOKS = 1 / 8
@@ -84,7 +84,7 @@ class Tracker:
         """All cycles so far."""
         if not self.cycles:
             return None
-        light, noise, model = means(self._sum.total + self._sum.recent)
+        light, noise, model = means(self._sum.whole())
         corner = self._sum.grid.corner
         return Stack(int(corner.real), int(corner.imag), light, noise, self._search.model_scale**2 * model, self.cycles)
 
@@ -121,6 +121,6 @@ class Tracker:
         ends = np.argwhere(grid.instrument.region)[[0, -1]]
         light = sum(point_source(100 * grid.instrument.psf, ones.shape, x_px, y_px) for y_px, x_px in ends)
         self.update(Maps(self._window, ones, ones, light * ones, ones, ones))
-        aperture_flux(self._sum.total, 0j, 1, 1)
+        self.update(Maps(self._window, ones, ones, light * ones, ones, ones))
         self.reset()
         self._follower = Follower(self._instrument)
