@@ -14,7 +14,7 @@ from scipy.linalg import cho_factor, cho_solve
 from cdi_rtc import field
 from cdi_rtc.estimator import MODEL_ERROR, Calibration, modelled_fields, search_window, uncalibrated
 from cdi_rtc.instrument import Instrument
-from cdi_rtc.noise import Noise, measured_noise, stated_noise
+from cdi_rtc.noise import measured_noise, stated_noise
 from cdi_rtc.selfcal.correction import Correction
 from cdi_rtc.selfcal.equations import Equations
 from cdi_rtc.selfcal.report import describe_probes

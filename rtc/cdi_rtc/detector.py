@@ -1,12 +1,17 @@
 """What the default method and EPICX have in common, and the settings that users give them."""
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
 from numpy.typing import NDArray
 
 from cdi_rtc.camera import Exposures
+from cdi_rtc.errors import InputError
 from cdi_rtc.results import Maps
+
+_MOST_FALSE_PLANETS = 10
+_MOST_GHOSTS = 1000
 
 
 @dataclass(frozen=True)
@@ -14,6 +19,16 @@ class DetectorSettings:
     false_planets_per_cycle: float = 0.01
     self_calibration: bool = True
     ghosts: tuple[tuple[float, float, float], ...] = ()  # x, y and radius in pixels; never labelled `planet`
+
+    def __post_init__(self) -> None:
+        if not 0 < self.false_planets_per_cycle <= _MOST_FALSE_PLANETS:
+            rate = self.false_planets_per_cycle
+            raise InputError(f"false_planets_per_cycle must be over 0 and at most {_MOST_FALSE_PLANETS}, not {rate}")
+        if len(self.ghosts) > _MOST_GHOSTS:
+            raise InputError(f"ghosts lists {len(self.ghosts)} places; the limit is {_MOST_GHOSTS}")
+        for ghost in self.ghosts:
+            if not (all(map(math.isfinite, ghost)) and ghost[2] > 0):
+                raise InputError(f"each of ghosts must be a finite x, y and positive radius, not {ghost}")
 
 
 class Detector(Protocol):

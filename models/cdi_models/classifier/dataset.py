@@ -1,0 +1,90 @@
+"""From scenes to labelled rows, through the same code that runs in the loop."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_models.campaign import Campaign, Result
+from cdi_models.classifier.examples import Examples
+from cdi_models.classifier.scenes import Batch
+from cdi_rtc.detector import DetectorSettings
+from cdi_rtc.epicx import EpicxDetector
+from cdi_rtc.epicx_features import MAP_NAMES
+from cdi_rtc.instrument import Instrument
+from cdi_rtc.model import Method, Model
+from cdi_rtc.pipeline import Pipeline
+
+MATCH_FWHM = 0.5
+"""A candidate this near a planet is that planet."""
+
+_HARDEST_KEPT = 2.0
+_NEAR_PLANET_FWHM = 1.5
+
+
+def make_pipeline(instrument: Instrument, method: Method, model: Model | None, settings: DetectorSettings) -> Pipeline:
+    """EPICX is spared the field estimate, which has no part in its detections."""
+    return Pipeline(replace(instrument, fields=None) if method == "epicx" else instrument, model, settings, method)
+
+
+def checked_pipeline(instrument: Instrument, model: Model, settings: DetectorSettings) -> Pipeline:
+    pipeline = make_pipeline(instrument, model.method, model, settings)
+    model.check(instrument, pipeline.detector.feature_names)  # against the instrument with its fields
+    return pipeline
+
+
+def distances_fwhm(candidates: NDArray, planets: NDArray, fwhm_px: float) -> NDArray:
+    """(planets, candidates)."""
+    return np.hypot(*(planets[axis][:, None] - candidates[axis] for axis in ("x_px", "y_px"))) / fwhm_px
+
+
+def label(distances: NDArray, adopt_missed: bool) -> tuple[NDArray, NDArray]:
+    """Which candidates are planets, one to one, and which to keep: further matches of a planet are dropped.
+
+    With `adopt_missed`, the paper's rule, a planet that has no match is given its nearest free candidate.
+    """
+    is_planet = np.zeros(distances.shape[1], bool)
+    for own in distances[np.argsort(distances.min(1, initial=np.inf))]:
+        free = np.where(is_planet, np.inf, own)
+        if free.min(initial=np.inf) < (np.inf if adopt_missed else MATCH_FWHM):
+            is_planet[free.argmin()] = True
+    return is_planet, is_planet | (distances > MATCH_FWHM).all(0)
+
+
+def _chance_of_keeping(detector: EpicxDetector, distances: NDArray) -> NDArray:
+    """EPICX's rows are large, and most are plainly speckles. Those that flicker least are the ones to learn from."""
+    rank = 1 + detector.central_features()[:, MAP_NAMES.index("log_tnr")].argsort().argsort()
+    return np.where((distances < _NEAR_PLANET_FWHM).any(0), 1, np.minimum(_HARDEST_KEPT / rank, 1))
+
+
+def _examples_of(method: Method, batch: Batch) -> Result:
+    settings = DetectorSettings(self_calibration=batch.calibrated)
+    pipeline, parts = make_pipeline(batch.instrument, method, None, settings), []
+    for number, frames, planets in batch.scenes():
+        candidates, detector = pipeline.process(frames, independent=True), pipeline.detector
+        distances = distances_fwhm(candidates, planets, batch.instrument.fwhm_px)
+        is_planet, kept = label(distances, adopt_missed=method == "epicx")
+        if isinstance(detector, EpicxDetector):
+            chance = np.where(is_planet, 1, _chance_of_keeping(detector, distances))
+            kept &= np.random.default_rng([batch.seed, number, 1]).random(len(chance)) < chance
+            rows, weight = detector.features(kept), 1 / chance[kept]
+        else:
+            rows, weight = detector.features()[kept], np.ones(kept.sum())
+        parts.append(Examples(rows, is_planet[kept], weight, np.zeros(len(rows), int), 1, len(planets)))
+    joined = Examples.joined(parts)
+    columns = {field.name: getattr(joined, field.name) for field in fields(joined)}
+    return columns | {"names": np.array(pipeline.detector.feature_names, bytes)}
+
+
+def collect_examples(
+    method: Method, batches: Sequence[Batch], campaign: Campaign, title: str = "Measuring scenes"
+) -> tuple[Examples, tuple[str, ...]]:
+    """The labelled candidates of the batches, which may be of many instruments, and the names of their features."""
+    results = campaign.map(partial(_examples_of, method), batches, title)
+    columns = "rows", "is_planet", "weight", "scene"
+    parts = [
+        Examples(*map(r.__getitem__, columns), scenes=int(r["scenes"]), planets=int(r["planets"])) for r in results
+    ]
+    return Examples.joined(parts), tuple(results[0]["names"].astype(str).tolist())
