@@ -14,6 +14,7 @@ from cdi_daemon.cli._sequence import Angles, Psf, Star, Wavelengths, load_sequen
 from cdi_rtc.errors import InputError
 
 if TYPE_CHECKING:
+    from cdi_daemon.offline import Cycles
     from cdi_models.evidence.angular import AngularSettings
     from cdi_models.evidence.result import Evidence
     from cdi_models.evidence.scene import Scene
@@ -34,13 +35,16 @@ def command(
     wavelengths: Wavelengths = None,
     star: Star = None,
     instrument: Annotated[Path | None, Option(help="The instrument file of a probe sequence.")] = None,
+    order: Annotated[Literal["cdi", "asterix", "howfsc", "falco"], Option(help="As for `detect`.")] = "cdi",
+    band: Annotated[int | None, Option(help="As for `detect`.")] = None,
+    bands: Annotated[int | None, Option(help="As for `detect`.")] = None,
     evidence_map: Annotated[Path | None, Option("--map", help="Search, and write ln B at each pixel (FITS).")] = None,
     figures: Annotated[Path | None, Option(help="A folder for corner plots and pictures of the fits.")] = None,
     method: Annotated[Literal["direct", "nested"], Option(help="Quadrature, or dynesty as a cross-check.")] = "direct",
     seed: Annotated[int, Option(min=0, help="For the posterior's samples.")] = 0,
     shift: Annotated[float | None, Option(help="Position prior: pixels either way. Default: FWHM / 3.")] = None,
     contrast: Annotated[
-        Bounds, Option(metavar="LOW,HIGH", help="Log-uniform prior. Default: 0.1 to 1e5 times a pixel's noise.")
+        Bounds, Option(metavar="LOW,HIGH", help="Log-uniform prior. Default: 0.1 to 1e8 times a pixel's noise.")
     ] = None,
     length: Annotated[
         Bounds, Option(metavar="LOW,HIGH", help="Log-uniform prior, in pixels. Default: 0.065 to 6.5 FWHM.")
@@ -58,6 +62,8 @@ def command(
     """Planet or noise? Give the odds and error bars of candidates, or search the whole field."""
     from threadpoolctl import threadpool_limits
 
+    from cdi_daemon.files.frames import open_frames
+    from cdi_daemon.files.instrument import read_instrument
     from cdi_daemon.files.output import check_outputs
     from cdi_daemon.files.tables import write_table
     from cdi_daemon.files.vet_outputs import evidence_rows, write_figures, write_map
@@ -84,7 +90,9 @@ def command(
 
     with threadpool_limits(1):  # the matrices are small, and threads only fight over them
         if instrument:
-            scene = _probe_scene(data, instrument, angles, settings, [output, evidence_map])
+            with open_frames(data, read_instrument(instrument), order, band, bands, angles) as cycles:
+                check_outputs([output, evidence_map], cycles.paths)
+                scene = _probe_scene(cycles, settings)
         else:
             scene = AngularScene(load_sequence(data, angles, psf, wavelengths, star), settings)
         outwards = sorted(set(places), key=lambda place: abs(complex(*place) - scene.star))
@@ -119,48 +127,35 @@ def _vetter(method: str, seed: int, refit: bool) -> Callable[["Scene", float, fl
     return partial(vet, integrator=sample, seed=seed, refit=refit)
 
 
-def _progress(items: Any, doing: str = "Searching") -> Iterable[Any]:
+def _progress(items: Any, doing: str = "Searching", total: int | None = None) -> Iterable[Any]:
     if not sys.stderr.isatty():
         return items
     from rich.console import Console
     from rich.progress import track
 
-    return track(items, doing, console=Console(stderr=True), transient=True)
+    return track(items, doing, total, console=Console(stderr=True), transient=True)
 
 
-def _probe_scene(
-    frames: Path, instrument: Path, angles: Path | None, settings: "AngularSettings", outputs: list[Path | None]
-) -> "Scene":
+def _probe_scene(cycles: "Cycles", settings: "AngularSettings") -> "Scene":
     """The incoherent light summed over the cycles, north up if they have angles."""
-    from cdi_daemon.files.frames import open_frames
-    from cdi_daemon.files.instrument import read_instrument
-    from cdi_daemon.files.model import read_model
-    from cdi_daemon.files.output import check_outputs
     from cdi_daemon.offline import Job, Tally
     from cdi_models.evidence.incoherent import IncoherentScene
-    from cdi_rtc.detector import DetectorSettings
     from cdi_rtc.pipeline import Pipeline
 
-    bench, tally = read_instrument(instrument), Tally()
+    bench, tally, turning = cycles.instrument, Tally(), False
     if bench.fields is None:
-        raise InputError(f"the incoherent light needs the probes' fields, and {instrument} has no FIELDS")
-    with open_frames(frames, bench, angles=angles) as cycles:
-        check_outputs(outputs, cycles.paths)
-        job = Job(Pipeline(bench, read_model(None), DetectorSettings()), cycles, independent=False, with_maps=False)
-        for cycle in _progress(range(len(cycles)), "Summing cycles"):
-            tally.add(job.result(cycle))
-        turning = cycles.angles_deg is not None
-    stack = job.pipeline.tracker.stack() if job.pipeline.tracker else None
-    fault = next(iter(tally.faults), "it holds no cycle")
-    if stack is None:
-        raise InputError(f"no cycle of {frames} can be used: {fault}")
+        raise InputError("the incoherent light needs the probes' fields, and the instrument has no FIELDS")
+    job = Job(Pipeline(bench, None), cycles, independent=False, with_maps=False)
+    for result in _progress(job.results(), "Summing cycles", len(cycles)):
+        tally.add(result)
+        turning |= result.angle_deg is not None
+    stack, fault = job.pipeline.tracker and job.pipeline.tracker.stack(), next(iter(tally.faults), "no light")
+    if not stack:
+        raise InputError(f"none of the cycles can be used: {fault}")
     if tally.faulty_cycles:
         print(f"cdi-daemon: {tally.faulty_cycles} of {tally.cycles} cycles were left out: {fault}", file=sys.stderr)
-    incoherent, variance = (stack.in_frame(image, bench.shape) for image in (stack.incoherent, stack.variance))
-    star, region = complex(bench.star_x_px, bench.star_y_px), None if turning else bench.region
-    return IncoherentScene(
-        incoherent, variance, bench.psf, star, settings.priors, settings.stamp_px, settings.check_noise, region
-    )
+    options = {name: getattr(settings, name) for name in ("priors", "stamp_px", "check_noise")}
+    return IncoherentScene.of(stack, bench, region=None if turning else bench.region, **options)
 
 
 def _summary(rows: Any, search: "Search | None") -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,11 @@ from cdi_daemon.files.fits import is_fits_name, open_fits
 from cdi_rtc.errors import InputError
 
 MAX_TEXT_BYTES = 2**22
+MAX_COLUMNS = 200
 
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|[-+]?inf", re.IGNORECASE)
 _DECORATION = str.maketrans({"\N{MINUS SIGN}": "-", "\N{DEGREE SIGN}": " ", "\N{NO-BREAK SPACE}": " "})
+_SEPARATORS = ";", "|", ", ", "\t", ","
 Row = tuple[int, list[str]]  # a line's number and its fields
 
 
@@ -43,21 +46,26 @@ def _named(path: Path, names: list[str], pattern: str) -> int:
     return matches[0]
 
 
-def _rows(text: str) -> list[Row]:
-    """The fields of each line that has any. Where semicolons or tabs divide them, a comma is a decimal mark."""
-    lines = [
-        (number, line.strip().lstrip("#") if line.lstrip().startswith("#") else line.partition("#")[0])
-        for number, line in enumerate(text.translate(_DECORATION).splitlines(), 1)
-    ]
-    numeric = "\n".join(line.strip() for _, line in lines if re.search(r"\d[\s\"]*[,;|\t]*$", line))
-    separator = next((mark for mark in (";", "|", ", ", ",\t", "\t", ",") if mark in numeric), " ")[0]
-    rows = []
-    for number, line in lines:
-        fields = next(csv.reader([line.replace("\t", " ") if separator == " " else line], delimiter=separator), [])
-        fields = [field.strip().replace(",", ".") for field in fields]
-        if any(fields):
-            rows.append((number, [field for field in fields if field] if separator == " " else fields))
-    return rows
+def _fields(line: str, separator: str) -> list[str]:
+    """A comma that does not divide fields is a decimal mark."""
+    fields = line.split() if separator == " " else next(csv.reader([line], delimiter=separator), [])
+    return [field.strip().strip('"').replace(",", ".") for field in fields]
+
+
+def _table(path: Path, text: str) -> tuple[list[str], list[Row]]:
+    """The last title line, which may name the columns, and the rows below it."""
+    lines = text.translate(_DECORATION).splitlines()
+    bodies = [line.partition("#")[0] for line in lines]
+    numeric = [body.strip() for body in bodies if re.search(r"\d", body)]
+    separator = next((mark[0] for mark in _SEPARATORS if 2 * sum(mark in line for line in numeric) > len(numeric)), " ")
+    rows = [(number, fields) for number, body in enumerate(bodies, 1) if any(fields := _fields(body, separator))]
+    layouts = [tuple(bool(_NUMBER.fullmatch(field)) for field in fields) for _, fields in rows]
+    usual = Counter(layout for layout in reversed(layouts) if any(layout)).most_common(1)
+    if not usual:
+        raise InputError(f"{path} holds no numbers")
+    start = next(at for at, layout in enumerate(layouts) if layout == usual[0][0] or all(layout))
+    titles = [_fields(line.lstrip("# "), separator) for line in lines[: rows[start][0] - 1]]
+    return next(filter(any, reversed(titles)), []), rows[start:]
 
 
 def _from_text(path: Path, column_pattern: str) -> tuple[NDArray, str]:
@@ -70,43 +78,33 @@ def _from_text(path: Path, column_pattern: str) -> tuple[NDArray, str]:
         raise InputError(f"{path} is not plain text: save it as UTF-8, or give a FITS file a name that ends in .fits")
     if text.lstrip().startswith("["):  # pasted from Python
         text = "\n".join(re.split(r"[\s,\[\]]+", text))
-    comments = {number for number, line in enumerate(text.splitlines(), 1) if line.lstrip().startswith("#")}
     try:
-        rows = _rows(text)
+        names, rows = _table(path, text)
     except csv.Error as error:
         raise InputError(f"{path} cannot be read as a table: {error}") from None
-    start = next((at for at, (number, fields) in enumerate(rows) if number not in comments and _is_data(fields)), None)
-    if start is None:
-        raise InputError(f"{path} holds no numbers")
-    data = [row for row in rows[start:] if row[0] not in comments]
-    return _column(path, data, rows[start - 1][1] if start else [], column_pattern)
+    if len(rows) == 1:
+        return _parsed(path, [(rows[0][0], field) for field in rows[0][1] if field]), " ".join(names)
+    return _column(path, rows, names, column_pattern)
 
 
-def _is_data(fields: list[str]) -> bool:
-    """Titles may hold numbers too, but only among plain words."""
-    numbers = sum(bool(_NUMBER.fullmatch(field)) for field in fields)
-    return numbers > 0 and not any(re.fullmatch(r"[^\d]+", field) for field in fields if not _NUMBER.fullmatch(field))
-
-
-def _column(path: Path, data: list[Row], names: list[str], pattern: str) -> tuple[NDArray, str]:
-    if len(data) == 1:
-        return _parsed(path, [(data[0][0], field) for field in data[0][1] if field]), " ".join(names)
-    width = max(len(fields) for _, fields in data)
-    columns = [[(line, fields[at] if at < len(fields) else "") for line, fields in data] for at in range(width)]
+def _column(path: Path, rows: list[Row], names: list[str], pattern: str) -> tuple[NDArray, str]:
+    """The only column of numbers, besides one that counts the rows; or else the one whose name matches."""
+    width = len(rows[0][1])
+    advice = "Keep one a line, with a decimal point rather than a comma, or name the columns in a first line"
+    for line, fields in rows:
+        if any(fields[width:]):
+            raise InputError(f"line {line} of {path} has more columns than line {rows[0][0]}. {advice}")
+    if width > MAX_COLUMNS:
+        raise InputError(f"{path} has {width} columns; the limit is {MAX_COLUMNS}")
+    columns = [[(line, fields[at] if at < len(fields) else "") for line, fields in rows] for at in range(width)]
     numeric = [at for at, column in enumerate(columns) if _NUMBER.fullmatch(column[0][1])]
-    candidates = [at for at in numeric if len(numeric) == 1 or not _counts_rows(columns[at])] or numeric[-1:]
-    if len(candidates) > 1:
-        if len(names) != width:
-            raise InputError(
-                f"line {data[0][0]} of {path} holds {len(numeric)} numbers. Keep one a line, with a decimal point "
-                "rather than a comma, or name the columns in a first line"
-            )
-        candidates = [candidates[_named(path, [names[at] for at in candidates], pattern)]]
-    if len(names) != width and any(any(field for _, field in column) for column in columns[max(numeric) + 1 :]):
-        for line, fields in data:
-            if any(_NUMBER.fullmatch(field) for field in fields[max(numeric) + 1 :]):
-                raise InputError(f"line {line} of {path} holds more numbers than line {data[0][0]}")
-    return _parsed(path, columns[candidates[0]]), names[candidates[0]] if len(names) == width else " ".join(names)
+    named = len(names) == width
+    if len(numeric) > 1 and (named or any("." in field for _, fields in rows for field in fields)):
+        numeric = [at for at in numeric if not _counts_rows(columns[at])] or numeric
+    if len(numeric) > 1 and not named:
+        raise InputError(f"line {rows[0][0]} of {path} holds several numbers. {advice}")
+    chosen = numeric[_named(path, [names[at] for at in numeric], pattern)] if named else numeric[0]
+    return _parsed(path, columns[chosen]), names[chosen] if named else " ".join(names)
 
 
 def _counts_rows(column: list[tuple[int, str]]) -> bool:

@@ -3,7 +3,7 @@
 A Matern covariance only approximates speckles. Near the star it expects too little noise on the scale of the PSF,
 and nowhere does it know of a bright speckle that a place passes through for a few frames. Either makes error bars
 too small and speckles look like planets. So the filters that measure the candidate's contrast and position are also
-applied at other places at its separation, and to each stretch of the sequence, where they should scatter by one sigma.
+applied at other places like its own, and to each stretch of the sequence, where they should scatter by one sigma.
 """
 
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
+from cdi_models.evidence.elsewhere import Elsewhere
 from cdi_models.evidence.lengths import best_node, lattice
 from cdi_models.evidence.stamp import FEWEST_PIXELS, Stamp
 
@@ -44,14 +45,16 @@ def _fitted_length_px(stamp: Stamp) -> float:
     return float(np.exp(ln_lengths[best_node(ln_likelihood, len(ln_lengths))]))
 
 
-def _whitened_filters(stamp: Stamp, images: NDArray, length_px: float) -> NDArray:
-    """Each image's contrast, shift in x and shift in y, made independent and in sigmas: (images, 3)."""
+def _filtered(stamp: Stamp, images: NDArray, length_px: float, depths: NDArray | None = None) -> NDArray:
+    """Each image's contrast, shift in x and shift in y, in sigmas: (images, 3)."""
     nudges = np.array([-0.1, 0, 0.1])
     x_px, y_px = stamp.template_at_px or (stamp.x_px, stamp.y_px)
     models = stamp.models(x_px + nudges, y_px + nudges)
-    filters = np.array([models[1, 1], models[1, 2] - models[1, 0], models[2, 1] - models[0, 1]])
-    white = stamp.whitened(stamp.in_noise_units(np.concatenate([filters, images])), length_px)[0]
-    return white[3:] @ np.linalg.qr(white[:3].T)[0]
+    shapes = np.array([[models[1, 1], models[1, 2] - models[1, 0], models[2, 1] - models[0, 1]]])
+    shapes = shapes if depths is None else shapes * depths[:, None]
+    white = stamp.whitened(np.vstack([stamp.in_noise_units(images), stamp.in_noise_units(shapes)]), length_px)[0]
+    filters = white[len(images) :].reshape(len(shapes), 3, -1)
+    return (filters @ white[: len(images), :, None])[..., 0] / np.linalg.norm(filters, axis=2)
 
 
 def _where_shared(stamp: Stamp, images: NDArray) -> tuple[Stamp, NDArray]:
@@ -66,11 +69,12 @@ def _where_shared(stamp: Stamp, images: NDArray) -> tuple[Stamp, NDArray]:
     return replace(stamp, data=np.where(common, stamp.data, np.nan)), whole & (common.sum() >= FEWEST_PIXELS)
 
 
-def _around_the_star(stamp: Stamp, elsewhere: NDArray, length_px: float) -> float:
-    part, whole = _where_shared(stamp, elsewhere)
+def _from_place_to_place(stamp: Stamp, elsewhere: Elsewhere, length_px: float) -> float:
+    part, whole = _where_shared(stamp, elsewhere.data)
     if whole.sum() < _FEWEST_PLACES:
         return 0.0
-    chi_squares = (_whitened_filters(part, elsewhere[whole], length_px) ** 2).mean(axis=1)
+    depths = None if elsewhere.depths is None else elsewhere.depths[whole]
+    chi_squares = (_filtered(part, elsewhere.data[whole], length_px, depths) ** 2).mean(axis=1)
     return float(np.sqrt(chi_squares[chi_squares <= _OUTLIER * np.median(chi_squares)].mean()))
 
 
@@ -86,13 +90,13 @@ def _through_time(stamp: Stamp, history: History, length_px: float) -> float:
         return 0.0
     members = (stretch == np.arange(count)[:, None]) / len(places)
     sums = [np.tensordot(members, np.nan_to_num(frames[whole]), 1) for frames in (history.data, history.responses)]
-    measured, expected = _whitened_filters(part, np.concatenate(sums), length_px)[:, 0].reshape(2, count)
+    measured, expected = _filtered(part, np.concatenate(sums), length_px)[:, 0].reshape(2, count)
     misfit = measured - expected * measured.sum() / expected.sum()
     return float(np.sqrt(misfit @ misfit * count / (count - 1)))
 
 
-def noise_excess(stamp: Stamp, elsewhere: NDArray, history: History | None) -> float:
-    """The larger of the two scatters, in the model's sigmas, and at least 1. `elsewhere` is (places, y, x)."""
+def noise_excess(stamp: Stamp, elsewhere: Elsewhere, history: History | None) -> float:
+    """The larger of the two scatters, in the model's sigmas, and at least 1."""
     length_px = _fitted_length_px(stamp)
     in_time = _through_time(stamp, history, length_px) if history else 0.0
-    return max(1.0, _around_the_star(stamp, elsewhere, length_px), in_time / _TIME_ALLOWANCE)
+    return max(1.0, _from_place_to_place(stamp, elsewhere, length_px), in_time / _TIME_ALLOWANCE)

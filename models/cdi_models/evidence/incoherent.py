@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,7 +12,11 @@ from cdi_models.evidence.priors import PriorSettings
 from cdi_models.evidence.scene import NoData, Residuals, StampLayout, require_inside
 from cdi_models.evidence.stamp import Source, Stamp
 from cdi_models.evidence.vetting import vet
+from cdi_rtc.instrument import Instrument
 from cdi_rtc.psf import fwhm_px, point_source
+
+if TYPE_CHECKING:
+    from cdi_rtc.tracks.results import Stack
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,12 @@ class IncoherentScene:
     stamp_px: int | None = None
     check_noise: bool = True
     region: NDArray | None = None  # where a search looks; by default, wherever there are data
+
+    @classmethod
+    def of(cls, stack: "Stack", instrument: Instrument, **options: Any) -> Self:
+        """A tracker's sum over cycles, in the pixels of the instrument's frame."""
+        incoherent, variance = (stack.in_frame(image, instrument.shape) for image in (stack.incoherent, stack.variance))
+        return cls(incoherent, variance, instrument.psf, complex(instrument.star_x_px, instrument.star_y_px), **options)
 
     @property
     def shape(self) -> tuple[int, int]:

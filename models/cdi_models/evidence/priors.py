@@ -11,7 +11,7 @@ MAX_LENGTH_PX = 1000.0  # beyond it, the covariance of a stamp is singular to do
 MAX_SHIFT_FWHM = 1.0  # the forward model of one place is moved this far at most
 _SHIFT_FWHM = 1 / 3
 _LENGTHS_FWHM = 0.065, 6.5
-_CONTRASTS_IN_NOISE = 0.1, 1e5
+_CONTRASTS_IN_NOISE = 0.1, 1e8
 
 
 @dataclass(frozen=True)

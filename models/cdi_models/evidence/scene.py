@@ -7,7 +7,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from cdi_models.differential.geometry import offsets_from, sample_turned
+from cdi_models.differential.geometry import offsets_from
+from cdi_models.evidence.elsewhere import Elsewhere, around_the_star, nearby, patched, pixels_at
 from cdi_models.evidence.excess import History, noise_excess
 from cdi_models.evidence.priors import PriorSettings
 from cdi_models.evidence.stamp import FEWEST_PIXELS, Source, Stamp
@@ -17,7 +18,6 @@ MAX_STAMP_SAMPLES = 25
 _STAMP_PX, _STAMP_FWHMS_PX = 13, (3, 5)  # the published stamp, and the PSF widths that it suits
 _BINNING_FWHM_PX = 7.5
 _NOISE_HALF_WIDTH_FWHM, _NOISE_EXCLUSION_FWHM = 0.44, 2.2
-_PLACES, _PLACE_EXCLUSION_FWHM = (16, 96), 2.5
 
 
 class NoData(InputError):
@@ -94,7 +94,7 @@ class Residuals:
     def __init__(self, image: NDArray, star: complex, layout: StampLayout, variance: NDArray | None = None) -> None:
         self._star, self.layout, self._image = star, layout, layout.binned(image)
         self._scale = np.ones(image.shape) if variance is None else np.sqrt(layout.binned(variance))
-        self._relative = (self._image / self._scale)[None].astype(np.float32)
+        self._patched = patched(self._image), None if variance is None else patched(self._scale)
         seen = np.isfinite(self._image)
         offsets = offsets_from(star, image.shape)[seen]
         outwards = np.argsort(np.abs(offsets))
@@ -119,34 +119,28 @@ class Residuals:
         self, x_px: float, y_px: float, template: NDArray, restored: Source | None, history: History | None = None
     ) -> Stamp:
         """The template's source is at `restored` if that is given, and else at (x, y)."""
-        layout, (height, width) = self.layout, self._image.shape
-        steps = layout.step_px * np.arange(-layout.half, layout.half + 1)
-        rows, columns = round(y_px) + steps[:, None], round(x_px) + steps
-        inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-        pixels = rows.clip(0, height - 1), columns.clip(0, width - 1)
-        candidate = complex(x_px, y_px) - self._star
-        noise = self._scale[pixels] * self._scatter(np.abs(columns + 1j * rows - self._star), candidate)
-        data = np.where(inside & np.isfinite(noise), self._image[pixels], np.nan)
-        core = np.hypot(steps[:, None], steps) <= layout.fwhm_px / 2
-        if np.isfinite(data[core]).mean() < 0.5 or np.isfinite(data).sum() < FEWEST_PIXELS or not template.max() > 0:
+        layout, candidate = self.layout, complex(x_px, y_px) - self._star
+        steps = layout.step_px * offsets_from(layout.half * (1 + 1j), (2 * layout.half + 1,) * 2)
+        pixels, core = complex(round(x_px), round(y_px)) + steps, np.abs(steps) <= layout.fwhm_px / 2
+        noise = pixels_at(self._scale, pixels) * self._scatter(np.abs(pixels - self._star), candidate)
+        data = np.where(np.isfinite(noise), pixels_at(self._image, pixels), np.nan)
+        used = np.isfinite(data)
+        if used[core].mean() < 0.5 or used.sum() < FEWEST_PIXELS or not template.max() > 0:
             raise NoData(f"there is too little data around {x_px:g},{y_px:g}, {abs(candidate):.1f} px from the star")
         model, template = layout.middle(template), layout.binned(template)
-        priors = layout.priors.resolved(layout.fwhm_px, float(np.nanmean(noise[core]) / template.max()))
+        priors = layout.priors.resolved(layout.fwhm_px, np.mean(noise[core & used] ** -2.0) ** -0.5 / template.max())
         stamp = Stamp(
             x_px, y_px, data, noise, template, priors, layout.step_px, template_at_px=restored and restored[:2]
         )
         if layout.check_noise:
-            elsewhere = self._around_the_circle(columns + 1j * rows - self._star, candidate) * self._scale[pixels]
-            stamp = replace(stamp, excess=noise_excess(stamp, elsewhere, history))
+            stamp = replace(stamp, excess=noise_excess(stamp, self._elsewhere(pixels), history))
         return replace(stamp, data=data + restored[2] * model) if restored else stamp
 
-    def _around_the_circle(self, offsets: NDArray, candidate: complex) -> NDArray:
-        """The same pixels turned about the star to other places at the candidate's separation."""
-        fwhm_px, separation_px = self.layout.fwhm_px, abs(candidate)
-        places = np.clip(round(4 * np.pi * separation_px / fwhm_px), *_PLACES)
-        turns = np.exp(2j * np.pi * np.arange(places) / places)
-        turns = turns[np.abs(turns - 1) * separation_px > min(_PLACE_EXCLUSION_FWHM * fwhm_px, 1.5 * separation_px)]
-        return sample_turned(self._relative, self._star, np.ones(1), turns[:, None, None] * offsets)[0]
+    def _elsewhere(self, pixels: NDArray) -> Elsewhere:
+        image, scale = self._patched
+        if scale is None:
+            return around_the_star(image, pixels, self._star, self.layout.fwhm_px)
+        return nearby(image, scale, pixels, self.layout.fwhm_px)
 
 
 def require_inside(x_px: float, y_px: float, shape: tuple[int, int]) -> None:

@@ -1,0 +1,52 @@
+"""Other places of an image whose noise should be like a candidate's."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from cdi_models.differential.geometry import offsets_from, sample_turned
+
+_PLACES_ON_A_CIRCLE = 16, 96
+_NEAREST_FWHM, _FARTHEST_FWHM = 2.5, 6
+
+
+@dataclass(frozen=True, eq=False)
+class Elsewhere:
+    data: NDArray  # (places, y, x), rescaled to the candidate's noise
+    depths: NDArray | None = None  # how much each pixel was scaled up: a source there would be too
+
+
+def patched(image: NDArray) -> NDArray:
+    """`image` with lone gaps filled from their neighbours, since a place with any gap is of no use."""
+    around = sliding_window_view(np.pad(image, 1, constant_values=np.nan), (3, 3))[np.isnan(image)]
+    count = np.isfinite(around).sum(axis=(1, 2))
+    filled = image.astype(np.float32)
+    filled[np.isnan(image)] = np.nansum(around, axis=(1, 2)) / np.where(count > 4, count, np.nan)
+    return filled
+
+
+def pixels_at(image: NDArray, pixels: NDArray) -> NDArray:
+    """The values at whole-numbered x + iy; NaN beyond the image."""
+    rows, columns = pixels.imag.astype(int), pixels.real.astype(int)
+    near_rows, near_columns = rows.clip(0, image.shape[0] - 1), columns.clip(0, image.shape[1] - 1)
+    return np.where((rows == near_rows) & (columns == near_columns), image[near_rows, near_columns], np.nan)
+
+
+def around_the_star(image: NDArray, pixels: NDArray, star: complex, fwhm_px: float) -> Elsewhere:
+    """The stamp's `pixels` turned about the star: for noise that depends on separation."""
+    separation_px = abs(pixels.mean() - star)
+    places = np.clip(round(4 * np.pi * separation_px / fwhm_px), *_PLACES_ON_A_CIRCLE)
+    turns = np.exp(2j * np.pi * np.arange(places) / places)
+    turns = turns[np.abs(turns - 1) * separation_px > min(_NEAREST_FWHM * fwhm_px, 1.5 * separation_px)]
+    return Elsewhere(sample_turned(image[None], star, np.ones(1), turns[:, None, None] * (pixels - star))[0])
+
+
+def nearby(image: NDArray, noise: NDArray, pixels: NDArray, fwhm_px: float) -> Elsewhere:
+    """The stamp's `pixels` moved in all directions: for an image with a map of its noise, in any shape of dark hole."""
+    moves = offsets_from(_FARTHEST_FWHM * (1 + 1j), (2 * _FARTHEST_FWHM + 1,) * 2)
+    moves = np.round(fwhm_px * moves[(np.abs(moves) > _NEAREST_FWHM) & (np.abs(moves) <= _FARTHEST_FWHM)])
+    moved = pixels + moves[:, None, None]
+    depths = pixels_at(noise, pixels) / pixels_at(noise, moved)
+    return Elsewhere(pixels_at(image, moved) * depths, depths)
