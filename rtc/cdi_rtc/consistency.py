@@ -8,10 +8,11 @@ from cdi_rtc.estimator import Calibration, FieldEstimator
 from cdi_rtc.jit import kernel
 
 _SAMPLES = 300
-_MOST_UNEXPLAINED = 0.25  # of the flicker; gains 20% off leave a few per cent, and unrelated frames a half or more
-_MOST_NEGATIVE = 0.2  # of the pixels
+# Shares of the flicker and of the pixels. Gains 20% off leave a few per cent of the flicker unexplained, unrelated frames
+# a half or more, and a calibration that still holds next to none.
+_MOST_AS_MODELLED = 0.25, 0.2
+_MOST_AS_CALIBRATED = 0.05, 0.06
 _GAINS = (0.5, 2.0)
-_MOST_DEPARTURE = 0.9
 
 
 @kernel
@@ -40,18 +41,20 @@ class Consistency:
     def fault(self) -> str | None:
         """What is wrong with the cycle last solved, if anything."""
         unexplained, negative = _symptoms(self._estimator.planes, self._samples, self._spare)
-        if unexplained > _MOST_UNEXPLAINED:
+        if unexplained < _MOST_AS_CALIBRATED[0] and negative < _MOST_AS_CALIBRATED[1]:
+            return None
+        is_calibrated = self._estimator.calibration.departure.any()
+        most_unexplained, most_negative = _MOST_AS_CALIBRATED if is_calibrated else _MOST_AS_MODELLED
+        if unexplained > most_unexplained:
             return f"the probe model leaves {min(unexplained, 1):.0%} of the frames' flicker unexplained"
-        if negative > _MOST_NEGATIVE:
+        if negative > most_negative:
             return "the frames flicker more than their light allows under the probe model"
         return None
 
 
 def implausible(calibration: Calibration) -> str | None:
-    """Why a calibration is too far from the model to be a refinement of it, if it is."""
-    for pair, (gain, departure) in enumerate(zip(calibration.gains, calibration.departure, strict=True), 1):
+    """Why no cycle can be trusted while this calibration stands, if that is so."""
+    for pair, gain in enumerate(calibration.gains, 1):
         if not _GAINS[0] < gain < _GAINS[1]:
             return f"probe {pair} has {gain:.0%} of its modelled strength"
-        if departure > _MOST_DEPARTURE:
-            return f"probe {pair} makes another field than the modelled one"
-    return None
+    return calibration.fault

@@ -5,15 +5,15 @@ described, then have the usual errors fitted out. One is blamed only if it expla
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from cdi_rtc.agreement import Errors, ModelAtPixels, Pixels, error_limits, in_frames, model_error
 from cdi_rtc.camera import Exposures
 from cdi_rtc.errors import InputError
-from cdi_rtc.instrument import Instrument
+from cdi_rtc.instrument import Instrument, Window
 from cdi_rtc.noise import measured_noise, stated_noise
 from cdi_rtc.sameness import alike_states
 from cdi_rtc.suspects import Suspect, suspects
@@ -21,6 +21,7 @@ from cdi_rtc.suspects import Suspect, suspects
 _MOST_MODEL_ERROR = 0.18
 _SUSPECTS_AT_ONCE = 64
 _LEAST_PIXELS = 32
+_LANCZOS_PX = 4
 _TIED_COST = 0.05
 _NOISE_COST = 0.65  # the mean cost of a perfect model, where noise outweighs its tolerance
 
@@ -32,15 +33,26 @@ class Diagnosis:
     lookalikes: tuple[Suspect, ...] = ()  # others that these probes cannot tell from it
 
 
+class Averages(NamedTuple):
+    """The arrays of an `Exposures`."""
+
+    window: Window
+    intensity: NDArray
+    light: NDArray
+    frame_count: NDArray
+
+
 def fields_at(fields: NDArray, places_px: NDArray) -> NDArray:
-    """(..., n): complex images at places (n, 2), by cubic splines; 0 outside them."""
-    low = np.clip(np.floor(places_px.min(0)).astype(int) - 8, 0, np.array(fields.shape[:0:-1]) - 1)
-    high = np.maximum(np.ceil(places_px.max(0)).astype(int) + 9, low + 1)
-    inside = ((places_px >= -0.5) & (places_px <= np.array(fields.shape[:0:-1]) - 0.5)).all(1)
-    crops = fields[:, low[1] : high[1], low[0] : high[0]]
-    return inside * np.array(
-        [ndimage.map_coordinates(crop, (places_px - low).T[::-1], mode="nearest") for crop in crops]
-    )
+    """(..., n): complex images at places (n, 2), by Lanczos interpolation; 0 outside them."""
+    sides = np.array(fields.shape[:0:-1])
+    taps = np.floor(places_px).astype(int) + np.arange(1 - _LANCZOS_PX, 1 + _LANCZOS_PX)[:, None, None]
+    weights = (np.sinc(taps - places_px) * np.sinc((taps - places_px) / _LANCZOS_PX)).astype(np.float32)
+    weights *= (np.abs(places_px - (sides - 1) / 2) <= sides / 2) / weights.sum(0)
+    taps = taps.clip(0, sides - 1)
+    values = np.zeros((len(fields), len(places_px)), np.complex64)
+    for rows, row_weights in zip(taps[..., 1], weights[..., 1], strict=True):
+        values += row_weights * (fields[:, rows, taps[..., 0]] * weights[..., 0]).sum(1)
+    return np.nan_to_num(values, posinf=0, neginf=0)
 
 
 @dataclass(frozen=True)
@@ -78,7 +90,7 @@ class Diagnostician:
         fields = fields_at(self._fields, suspect.in_model(self.instrument, places))
         return ModelAtPixels(fields, offsets_lod.astype(np.float32), suspect.shown)
 
-    def pixels(self, exposures: Exposures) -> Pixels | None:
+    def pixels(self, exposures: Exposures | Averages) -> Pixels | None:
         """The cycle at the chosen pixels, or None if too few of them were measured."""
         rows, columns = exposures.window
         intensity = exposures.intensity[:, self._rows - rows.start, self._columns - columns.start]
@@ -90,7 +102,7 @@ class Diagnostician:
         )
         return Pixels(intensity, noise.of_states(exposures.light, exposures.frame_count), self._probe_power)
 
-    def diagnose(self, exposures: Exposures) -> Diagnosis:
+    def diagnose(self, exposures: Exposures | Averages) -> Diagnosis:
         """`exposures` holds a whole cycle, over a window that covers the search region."""
         pixels = self.pixels(exposures)
         if pixels is None:

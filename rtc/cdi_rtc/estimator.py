@@ -15,6 +15,7 @@ from cdi_rtc.results import Maps
 MODEL_ERROR = 0.05
 """The relative error expected of probe fields that have not been calibrated."""
 
+_FAULT_BYTES = 240
 _MARGIN_FWHM = 1.5
 
 
@@ -28,6 +29,14 @@ class Calibration:
     departure: NDArray  # (pairs,): the size of each pair's correction, relative to its modelled field
     gains: NDArray  # (pairs,): measured over modelled
     offsets: NDArray  # (pairs, 2): x and y in pupil diameters, from the set's mean, which no probing can measure
+    fault_text: NDArray  # why the frames cannot be trusted: ASCII, padded with zeros
+
+    @property
+    def fault(self) -> str | None:
+        return self.fault_text.tobytes().rstrip(b"\0").decode("ascii", "replace") or None
+
+    def with_fault(self, cause: str) -> "Calibration":
+        return replace(self, fault_text=np.frombuffer(np.array(cause, f"S{_FAULT_BYTES}").tobytes(), np.uint8))
 
 
 def search_window(instrument: Instrument) -> Window:
@@ -44,7 +53,8 @@ def modelled_fields(instrument: Instrument, window: Window) -> NDArray:
 def uncalibrated(instrument: Instrument, window: Window) -> Calibration:
     noise = np.array(stated_noise(instrument.camera) or (np.nan, np.nan))
     probes, pairs = field.probe_planes(modelled_fields(instrument, window)), instrument.pairs
-    return Calibration(probes, noise, np.array([MODEL_ERROR]), np.zeros(pairs), np.ones(pairs), np.zeros((pairs, 2)))
+    as_modelled = np.zeros(pairs), np.ones(pairs), np.zeros((pairs, 2))
+    return Calibration(probes, noise, np.array([MODEL_ERROR]), *as_modelled, np.zeros(_FAULT_BYTES, np.uint8))
 
 
 def _noise_in(exposures: Exposures) -> Noise:

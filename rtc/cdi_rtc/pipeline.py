@@ -17,7 +17,7 @@ from cdi_rtc.results import Maps
 from cdi_rtc.tracks.tracker import Tracker
 
 if TYPE_CHECKING:
-    from cdi_rtc.calibration import Calibrator
+    from cdi_rtc.supervisor import Supervisor
 
 _NOISE_REFRESH_CYCLES = 256
 
@@ -109,7 +109,7 @@ class Pipeline:
         return rows
 
     @cached_property
-    def _calibrator(self) -> "Calibrator":
-        from cdi_rtc.calibration import Calibrator  # SciPy's linear algebra is slow to import, and the loop needs none
+    def _calibrator(self) -> "Supervisor":
+        from cdi_rtc.supervisor import Supervisor  # SciPy's linear algebra is slow to import, and the loop needs none
 
-        return Calibrator(self.instrument)
+        return Supervisor(self.instrument)

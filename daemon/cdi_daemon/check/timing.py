@@ -29,7 +29,11 @@ class Timing:
 
     def findings(self) -> list[Finding]:
         measured = f"lag {1e3 * self.lag_s:.1f} ms, settling {1e3 * self.settling_s:.1f} ms"
-        advice = f"Give `run` --settle-s {self.settle_s:g}, or it will take blended frames." if self.settle_s else ""
+        advice = (
+            f"Put settle_s = {self.settle_s:g} under [sequence] in the settings, or blended frames are taken."
+            if self.settle_s
+            else ""
+        )
         return [Finding("timing", f"{measured}, {1 / self.period_s:.4g} frames a second", advice)]
 
 

@@ -14,9 +14,9 @@ _LASTING_FAULT_CYCLES = 5
 
 
 def _job(instrument: Instrument) -> Callable[[tuple], Calibration]:
-    from cdi_rtc.calibration import Calibrator
+    from cdi_rtc.supervisor import Supervisor
 
-    calibrator = Calibrator(instrument)
+    calibrator = Supervisor(instrument)
     return lambda exposures: calibrator.update(*exposures)
 
 
