@@ -1,0 +1,92 @@
+"""A result's maps, with y up and axes in lambda/D. Each function fills an empty Matplotlib figure."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from astropy.table import Table
+from matplotlib import colormaps, patheffects
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullFormatter
+
+from cdi_daemon.display.charts import LOD, PAGE_WIDTH_IN, SHAPES
+from cdi_daemon.display.images import COLOUR_MAPS, stretches
+
+if TYPE_CHECKING:
+    from cdi_daemon.display.result import Result
+
+_TITLES = {
+    "raw": "Raw",
+    "coherent": r"Coherent, $|E|^2$",
+    "incoherent": "Incoherent",
+    "summed": "Incoherent, all cycles",
+    "phase": "Phase of $E$",
+    "sensitivity": "Probe strength",
+}
+_BAR_NAMES = {"phase": "Radians", "sensitivity": "Least eigenvalue"}
+_MARKERS = {"speckle": ("w", 2.5, 0.5), "undetermined": ("#ffc857", 8, 0.7), "planet": ("#5ee6ff", 11, 0.9)}
+_HALO = [patheffects.withStroke(linewidth=1.5, foreground="k", alpha=0.7)]
+
+
+def light(figure: Figure, result: "Result") -> None:
+    """The raw, coherent and incoherent light of one cycle, with its candidates."""
+    shown = result.candidates[result.candidates["cycle"] == result.cycle]
+    for axes in _row(figure, result, ("raw", "coherent", "incoherent")).values():
+        _mark(axes, shown)
+
+
+def field_and_sum(figure: Figure, result: "Result") -> None:
+    """The field's phase, where the probes are blind, and the sum over cycles with its tracks."""
+    for name, axes in _row(figure, result, ("phase", "sensitivity", "summed")).items():
+        if name == "summed" and result.tracks is not None:
+            _mark(axes, result.tracks)
+            for track in result.tracks:
+                place = track["x_lod"], track["y_lod"]
+                axes.annotate(str(track["id"]), place, (6, 4), textcoords="offset points", c="w", path_effects=_HALO)
+
+
+def _row(figure: Figure, result: "Result", names: Sequence[str]) -> dict[str, Axes]:
+    names = [name for name in names if name in result.maps]
+    figure.set_size_inches(0.45 + (PAGE_WIDTH_IN - 0.45) * len(names) / 3, 3.25)
+    figure.set_layout_engine("compressed")
+    row = dict(zip(names, figure.subplots(1, len(names), sharex=True, sharey=True, squeeze=False)[0], strict=True))
+    limits = stretches(result.maps)
+    for name, axes in row.items():
+        _draw(axes, result, name, limits[name])
+    row[names[0]].set_ylabel(f"$y$ ({LOD})")
+    return row
+
+
+def _draw(axes: Axes, result: "Result", name: str, limits: tuple[float, float]) -> None:
+    image, plane = result.maps[name], result.plane
+    assert plane is not None
+    extent = plane.extent_lod(image.shape)
+    colours = colormaps[COLOUR_MAPS[name]].with_extremes(bad="none")
+    norm = Normalize(*limits) if name == "phase" else LogNorm(*limits)
+    picture = axes.imshow(
+        np.maximum(image, limits[0]), colours, norm, origin="lower", extent=extent, interpolation="none"
+    )
+    if name != "raw" and np.any(blind := result.maps.get("blind", False)):
+        axes.contourf(blind, (0.5, 1), colors="w", hatches=["//////"], origin="lower", extent=extent)
+    rows, columns = np.nonzero(result.maps["region"])
+    if rows.size:
+        x_lod, y_lod = plane.to_lod(np.array([columns.min(), columns.max()]), np.array([rows.min(), rows.max()]))
+        reach_lod = max(np.ptp(x_lod), np.ptp(y_lod)) / 2 + 0.5
+        axes.set(xlim=x_lod.mean() + reach_lod * np.array([-1, 1]), ylim=y_lod.mean() + reach_lod * np.array([-1, 1]))
+    axes.set(title=_TITLES[name], xlabel=f"$x$ ({LOD})", facecolor="0.85")
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_locator(MaxNLocator(6, steps=(1, 2, 5, 10)))
+    bar = axes.figure.colorbar(picture, location="bottom", pad=0.02, label=_BAR_NAMES.get(name, "Normalised intensity"))
+    bar.ax.xaxis.set_minor_formatter(NullFormatter())
+    if name == "phase":
+        bar.set_ticks([-np.pi, 0, np.pi], labels=[r"$-\pi$", "0", r"$\pi$"])
+
+
+def _mark(axes: Axes, table: Table) -> None:
+    for label, (ink, size, width) in _MARKERS.items():
+        rows = table[table["label"] == label]
+        axes.plot(
+            rows["x_lod"], rows["y_lod"], SHAPES[label], c=ink, mfc="none", ms=size, mew=width, path_effects=_HALO
+        )

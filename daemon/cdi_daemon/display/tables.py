@@ -1,0 +1,53 @@
+"""Messages and rows as Astropy tables."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from astropy.table import Table
+from numpy.typing import NDArray
+
+from cdi_daemon.display.focal_plane import FocalPlane
+from cdi_daemon.files.tables import DETECTION, as_table, detections, with_label_names
+from cdi_daemon.protocol import Detections, Tracks, rows_of
+from cdi_rtc.results import Label
+from cdi_rtc.tracks.results import TRACK
+
+_FORMATS = {"contrast": ".3e", "contrast_err": ".1e", "limit": ".2e", "sigma": ".2e", "snr": ".1f", "p_planet": ".3f"}
+
+
+def readable(table: Table, plane: FocalPlane | None = None) -> Table:
+    """A copy that prints to a sensible precision, with positions in lambda/D too if `plane` is known."""
+    table = table.copy()
+    if plane and "x_px" in table.colnames:
+        x_lod, y_lod = plane.to_lod(np.asarray(table["x_px"]), np.asarray(table["y_px"]))
+        table["x_lod"], table["y_lod"], table["separation_lod"] = x_lod, y_lod, np.hypot(x_lod, y_lod)
+    for name in table.colnames:
+        if table[name].dtype.kind == "f":
+            table[name].format = _FORMATS.get(name, ".2f")
+    return table
+
+
+def candidates_table(cycles: Iterable[tuple[int, NDArray]]) -> Table:
+    """From each cycle's number and `CANDIDATE` rows."""
+    return as_table(np.concatenate([np.empty(0, DETECTION), *(detections(rows, cycle) for cycle, rows in cycles)]))
+
+
+def detections_table(messages: Iterable[Detections]) -> Table:
+    return candidates_table((message.cycle, rows_of(message.candidates)) for message in messages)
+
+
+def tracks_table(message: Tracks | None) -> Table:
+    tracks = message.tracks if message else []
+    rows = np.zeros(len(tracks), TRACK)
+    for name in TRACK.names or ():
+        rows[name] = [Label[track[name]] if name == "label" else track[name] for track in tracks]
+    table = as_table(with_label_names(rows))
+    table["ln_bayes"] = np.array([track.get("ln_bayes") for track in tracks], float)
+    return table
+
+
+def curve_table(message: Tracks) -> Table:
+    columns = {"separation_lod": message.separation_lod, "limit": message.contrast_limit}
+    return Table(
+        {name: np.array(values, float) for name, values in columns.items()}, meta={"cycles": message.cycles_summed}
+    )

@@ -1,0 +1,134 @@
+"""For notebooks and scripts: `detect` in arrays, `watch` a live daemon, or `load` from disk. Each gives a `Result`."""
+
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from threadpoolctl import threadpool_limits
+
+from cdi_daemon.client import Client
+from cdi_daemon.details import details_of, tracks_of
+from cdi_daemon.display.loading import File, load
+from cdi_daemon.display.result import Result, described, from_messages, shown_cycle
+from cdi_daemon.display.tables import candidates_table, curve_table, tracks_table
+from cdi_daemon.files.instrument import read_instrument
+from cdi_daemon.files.model import read_model
+from cdi_daemon.protocol import Details, Detections, Status, Tracks
+from cdi_rtc.detector import DetectorSettings
+from cdi_rtc.errors import InputError
+from cdi_rtc.instrument import Instrument
+from cdi_rtc.model import Model
+from cdi_rtc.pipeline import Pipeline
+
+__all__ = ["Result", "detect", "load", "watch"]
+
+_MAX_WAITING = 1000
+
+
+def detect(
+    frames: ArrayLike,
+    instrument: Instrument | File,
+    *,
+    angles_deg: ArrayLike | None = None,
+    independent: bool = False,
+    model: Model | File | None = None,
+    false_planets_per_cycle: float = DetectorSettings.false_planets_per_cycle,
+    self_calibration: bool = True,
+    ghosts: ArrayLike = (),
+) -> Result:
+    """Find planets in counts of shape (states, y, x) or (cycles, states, y, x), as `cdi-daemon detect` does.
+
+    States are in the order 0, +1, -1, +2, ... `ghosts` are rows of x, y and radius in pixels.
+    """
+    instrument = instrument if isinstance(instrument, Instrument) else read_instrument(Path(instrument))
+    model = model if isinstance(model, Model) else read_model(Path(model) if model else None)
+    cycles = _checked_cycles(frames, instrument)
+    settings = _checked_settings(false_planets_per_cycle, self_calibration, ghosts)
+    pipeline = Pipeline(instrument, model, settings)
+    found, faults = [], {}
+    with threadpool_limits(1):  # the matrices are small, and threads only fight over them
+        for number, angle_deg in enumerate(_checked_angles(angles_deg, len(cycles))):
+            found.append(pipeline.process(np.asarray(cycles[number]), angle_deg, independent).copy())
+            if pipeline.fault:
+                faults[number] = pipeline.fault
+    details = details_of(pipeline, len(cycles) - 1, found[-1], pipeline.detector.maps())
+    shown = shown_cycle(details)
+    return Result(
+        candidates_table(enumerate(found)),
+        cycles=len(cycles),
+        settings=described(details) | asdict(settings) | {"independent": independent},
+        faults=faults,
+        **shown | ({} if independent else _summed(pipeline, shown["maps"])),
+    )
+
+
+def _checked_cycles(frames: ArrayLike, instrument: Instrument) -> NDArray:
+    cycles = np.asanyarray(frames)
+    if cycles.dtype.kind not in "iuf":
+        raise InputError("frames must be an array of counts; astropy.io.fits.getdata reads one from a file")
+    wanted = (instrument.states, *instrument.shape)
+    if cycles.ndim not in (3, 4) or cycles.shape[-3:] != wanted or not cycles.size:
+        raise InputError(f"frames have shape {cycles.shape}; this instrument needs {wanted}, or several of those")
+    if np.ma.is_masked(cycles):
+        cycles = np.ma.filled(cycles.astype(np.float32), np.nan)
+    return cycles if cycles.ndim == 4 else cycles[None]
+
+
+def _checked_angles(angles_deg: Any, cycles: int) -> list[float | None]:
+    if angles_deg is None:
+        return [None] * cycles
+    angles = np.ravel(angles_deg.to_value("deg") if hasattr(angles_deg, "to_value") else angles_deg).astype(float)
+    if len(angles) != cycles or not np.isfinite(angles).all():
+        raise InputError(f"angles_deg must be {cycles} finite numbers, one for each cycle")
+    return angles.tolist()
+
+
+def _checked_settings(false_planets_per_cycle: float, self_calibration: bool, ghosts: ArrayLike) -> DetectorSettings:
+    if not 0 < false_planets_per_cycle < np.inf:
+        raise InputError(f"false_planets_per_cycle must be a positive number, not {false_planets_per_cycle}")
+    circles = np.atleast_2d(np.asarray(ghosts, float)) if np.size(ghosts) else np.empty((0, 3))
+    if circles.shape[1:] != (3,) or not np.isfinite(circles).all() or (circles[:, 2] <= 0).any():
+        raise InputError("ghosts must be rows of x, y and a positive radius, in pixels")
+    return DetectorSettings(false_planets_per_cycle, self_calibration, tuple(map(tuple, circles.tolist())))
+
+
+def _summed(pipeline: Pipeline, maps: dict[str, NDArray]) -> dict[str, Any]:
+    """A result's tracks and contrast curve, and its `maps` with the sum over cycles."""
+    if (tracker := pipeline.tracker) is None:
+        return {}
+    tracker.look()
+    if stack := tracker.stack():
+        images = {"summed": stack.incoherent, "summed_variance": stack.variance}
+        maps = maps | {name: stack.in_frame(image, pipeline.instrument.shape) for name, image in images.items()}
+    tracks = tracks_of(tracker, tracker.cycles)
+    return {"maps": maps, "tracks": tracks_table(tracks), "contrast_curves": [curve_table(tracks)]}
+
+
+def watch(endpoint: str, cycles: int = 1, *, timeout_s: float = 10.0) -> Result:
+    """At least the next `cycles` cycles of the daemon that publishes at `endpoint`. The maps are of the last.
+
+    Raises `TimeoutError` if no cycle comes for `timeout_s`.
+    """
+    if cycles < 1:
+        raise InputError(f"cycles must be 1 or more, not {cycles}")
+    seen: list[Detections] = []
+    sums: list[Tracks] = []
+    state, deadline_s = "no daemon answers", time.monotonic() + timeout_s
+    with Client(endpoint, Detections, Details, Tracks, Status, max_waiting=_MAX_WAITING) as client:
+        while (left_s := deadline_s - time.monotonic()) > 0:
+            match client.receive(left_s):
+                case Detections() as detections:
+                    if seen and seen[-1].run != detections.run:  # the daemon has restarted, and its numbers with it
+                        seen, sums = [], []
+                    seen.append(detections)
+                    deadline_s = time.monotonic() + timeout_s
+                case Tracks() as tracks:
+                    sums.append(tracks)
+                case Status() as status:
+                    state = f"the daemon's state is: {status.state}"
+                case Details() as details if len(seen) >= cycles:
+                    return from_messages(seen, details, sums, {"endpoint": endpoint})
+    raise TimeoutError(f"no cycle from {endpoint} for {timeout_s:g} s; {state}")
