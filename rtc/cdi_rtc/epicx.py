@@ -8,11 +8,14 @@ from cdi_rtc.camera import Exposures
 from cdi_rtc.detector import DetectorSettings
 from cdi_rtc.epicx_features import FeatureMaps, feature_names, patch_px
 from cdi_rtc.epicx_peaks import PeakSearch, reach_px
+from cdi_rtc.estimator import FieldEstimator
+from cdi_rtc.field import BLIND
 from cdi_rtc.instrument import Instrument, state_index
 from cdi_rtc.jit import kernel
 from cdi_rtc.model import Model, probability_of
 from cdi_rtc.results import CANDIDATE, Label, Maps
 
+_NOISE_REFRESH_CYCLES = 64
 _MOST_MISSING = 0.5  # of a candidate's middle pixels
 _RANGE_MARGIN = 0.25  # of the span that a feature had in training
 
@@ -57,7 +60,8 @@ class EpicxDetector:
         region = instrument.region[window]
         self._search = PeakSearch(region, instrument.fwhm_px)
         self._maps = FeatureMaps(region.shape, instrument.states, (rows, columns), side_px)
-        self._side_px = side_px
+        self._side_px, self._mapped = side_px, 0
+        self._estimator = None if instrument.fields is None else FieldEstimator(instrument, window)
         if model is not None:
             model.check(instrument, self.feature_names)
             self._forest = model.forest.reading(self._maps.offsets)
@@ -65,6 +69,12 @@ class EpicxDetector:
             low, high = (bound[self._maps.centre_columns] for bound in (model.feature_low, model.feature_high))
             self._low, self._high = low - _RANGE_MARGIN * (high - low), high + _RANGE_MARGIN * (high - low)
         self.begin()
+        self._warm_up()
+
+    def _warm_up(self) -> None:
+        """The kernel of `maps`, which a made-up cycle through `detect` would not reach."""
+        if self._estimator is not None:
+            self._estimator.solve(self.exposures)
 
     def begin(self) -> None:
         self.exposures.clear()
@@ -106,7 +116,14 @@ class EpicxDetector:
         return self._maps.patches(self._reported, self._maps.centre_columns)
 
     def maps(self) -> Maps | None:
-        return None
+        """From the probes as modelled. They play no part in the detections."""
+        if self._estimator is None:
+            return None
+        if self._mapped % _NOISE_REFRESH_CYCLES == 0:
+            self._estimator.follow_noise(self.exposures)
+        self._mapped += 1
+        self._estimator.solve(self.exposures)
+        return self._estimator.maps(self._estimator.conditioning >= BLIND)
 
     def _catch_up(self) -> None:
         present, changed, self._changed = self.exposures.frame_count > 0, self._changed, set()

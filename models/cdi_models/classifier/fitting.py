@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 import xgboost
+from msgspec import structs
 from numpy.typing import NDArray
 from scipy import optimize, special
 
@@ -12,9 +13,12 @@ from cdi_models.classifier.conversion import from_booster
 from cdi_models.classifier.examples import Examples
 from cdi_rtc.errors import InputError
 from cdi_rtc.model import Decision, Method, Model
+from cdi_rtc.trees import Forest
 
 _TABLE_ROWS = 60
 _TAIL_POINTS = 20
+_TREES_A_DRAW = 15
+_FEWEST_DRAWN = 100
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class TreeOptions:
     depth: int = 5
     learning_rate: float = 0.15
     bins: int = 128
-    feature_share: float = 1.0  # of the features, drawn anew for each tree
+    feature_share: float = 1.0  # of the features, drawn anew every few trees
     min_child_weight: float = 1.0
     monotone: Mapping[str, int] = field(default_factory=dict)  # by name: +1 may only raise the probability, -1 lower
     seed: int = 0
@@ -40,8 +44,13 @@ class _Ticker(xgboost.callback.TrainingCallback):
 
 
 def fit_booster(
-    training: Examples, names: Sequence[str], options: TreeOptions, tick: Callable[[], object] = lambda: None
+    training: Examples,
+    names: Sequence[str],
+    options: TreeOptions,
+    tick: Callable[[], object] = lambda: None,
+    start: NDArray | None = None,
 ) -> xgboost.Booster:
+    """Trees on all the features. With `start`, they go on from those margins."""
     if training.is_planet.all() or not training.is_planet.any():
         raise InputError("the training scenes gave no planets or no speckles to learn from; use more scenes")
     parameters = {
@@ -49,20 +58,34 @@ def fit_booster(
         "max_depth": options.depth,
         "eta": options.learning_rate,
         "max_bin": options.bins,
-        "colsample_bytree": options.feature_share,
         "min_child_weight": options.min_child_weight,
         "max_delta_step": 2.0,  # planets are so rare that the first Newton steps would overshoot
         "seed": options.seed,
     }
     if options.monotone:
-        signs = dict.fromkeys(names, 0) | dict(options.monotone)
-        if len(signs) != len(names):
-            raise ValueError(f"no such features: {sorted(set(signs) - set(names))}")
-        parameters["monotone_constraints"] = tuple(signs.values())
+        parameters["monotone_constraints"] = tuple(options.monotone.get(name, 0) for name in names)
     rows = np.nan_to_num(training.rows, nan=np.nan) if np.isinf(training.rows).any() else training.rows
-    matrix = xgboost.QuantileDMatrix(rows, training.is_planet, max_bin=options.bins)
+    matrix = xgboost.QuantileDMatrix(rows, training.is_planet, base_margin=start, max_bin=options.bins)
     matrix.set_weight(training.weight)  # set afterwards, so that the bins stay fine where the planets are
     return xgboost.train(parameters, matrix, options.trees, callbacks=[_Ticker(tick)])
+
+
+def _fit_forest(training: Examples, names: Sequence[str], options: TreeOptions, tick: Callable[[], object]) -> Forest:
+    """Each run of trees is handed only its share of the features: XGBoost's own sampling still bins them all."""
+    if options.feature_share >= 1:
+        return from_booster(fit_booster(training, names, options, tick))
+    rng, forest = np.random.default_rng(options.seed), None
+    count = min(max(round(options.feature_share * len(names)), _FEWEST_DRAWN), len(names))
+    for done in range(0, options.trees, _TREES_A_DRAW):
+        columns = np.sort(rng.choice(len(names), count, replace=False)).tolist()
+        part = replace(training, rows=training.rows.take(columns, 1))
+        run = replace(options, trees=min(_TREES_A_DRAW, options.trees - done))
+        start = None if forest is None else forest.margins(training.rows)
+        new = from_booster(fit_booster(part, [names[column] for column in columns], run, tick, start))
+        trees = [structs.replace(tree, feature=[columns[index] for index in tree.feature]) for tree in new.trees]
+        forest = Forest([*(forest.trees if forest else ()), *trees], (forest or new).base_margin, len(names))
+    assert forest is not None
+    return forest
 
 
 def fit_trees(
@@ -73,7 +96,9 @@ def fit_trees(
     tick: Callable[[], object] = lambda: None,
 ) -> Model:
     """A model that is not calibrated yet. `tick` is called after each tree."""
-    forest = from_booster(fit_booster(training, names, options, tick))
+    if unknown := set(options.monotone) - set(names):
+        raise ValueError(f"no such features: {sorted(unknown)}")
+    forest = _fit_forest(training, names, options, tick)
     low, high = (np.nan_to_num(extreme.reduce(training.rows)).astype(float) for extreme in (np.fmin, np.fmax))
     record = {"scenes": training.scenes, "planets": training.planets, "trees": asdict(options)}
     return Model(method, forest, tuple(names), low, high, training=record)
@@ -97,12 +122,18 @@ def f_half(found: NDArray | float, false: NDArray | float, planets: int) -> NDAr
     return np.divide(1.25 * found, np.maximum(found + false + 0.25 * planets, 1e-9))
 
 
-def best_cut(scores: NDArray, is_planet: NDArray, weight: NDArray, planets: int) -> float:
-    """The threshold with the highest F0.5, midway between the scores on either side of it."""
+def ranked_counts(scores: NDArray, is_planet: NDArray, weight: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """The distinct scores from the highest down, and how many planets and speckles reach each."""
     levels, level = np.unique(-scores, return_inverse=True)
     found, false = (np.cumsum(np.bincount(level, weight * kind)) for kind in (is_planet, ~is_planet))
+    return -levels, found, false
+
+
+def best_cut(scores: NDArray, is_planet: NDArray, weight: NDArray, planets: int) -> float:
+    """The threshold with the highest F0.5, midway between the scores on either side of it."""
+    levels, found, false = ranked_counts(scores, is_planet, weight)
     last = int(np.argmax(f_half(found, false, planets)))
-    return float(-(levels[last] + (levels[last + 1] if last + 1 < len(levels) else levels[last] + 1)) / 2)
+    return float(np.append(levels, levels[-1] - 1)[last : last + 2].mean())
 
 
 def decide(margins: NDArray, is_planet: NDArray, weight: NDArray, scenes: int, planets: int) -> Decision:

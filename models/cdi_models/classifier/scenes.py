@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
-import numpy as np
 from numpy.typing import NDArray
 
 from cdi_rtc.errors import InputError

@@ -1,0 +1,70 @@
+"""Training a model of either method on a source of scenes."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from cdi_models.campaign import Campaign
+from cdi_models.classifier.dataset import collect_examples
+from cdi_models.classifier.examples import Examples
+from cdi_models.classifier.fitting import TreeOptions, decide, fit_trees
+from cdi_models.classifier.outcomes import model_outcomes
+from cdi_models.classifier.scenes import Source, Split
+from cdi_rtc.epicx_features import MAP_NAMES
+from cdi_rtc.errors import InputError
+from cdi_rtc.model import Method, Model
+from cdi_rtc.suitability import Suitability
+
+TREE_OPTIONS: dict[Method, TreeOptions] = {
+    "default": TreeOptions(),
+    "epicx": TreeOptions(bins=32, feature_share=0.12),  # neighbouring pixels of a patch say much the same
+}
+TRAINING_SCENES, VALIDATION_SCENES, TEST_SCENES = 1200, 300, 750
+
+_PLANET_COPIES = 6
+
+
+def _turned(examples: Examples, seed: int) -> Examples:
+    """Patches turned and mirrored at random, planets several times each, so that trees learn no field by heart."""
+    copies = np.where(examples.is_planet, _PLANET_COPIES, 1)
+    chosen = np.repeat(np.arange(len(copies)), copies)
+    first = np.random.default_rng(seed).integers(8, size=len(copies))
+    orientation = (first[chosen] + np.arange(len(chosen))) % 8
+    side_px = math.isqrt(examples.rows.shape[1] // len(MAP_NAMES))
+    columns = np.arange(examples.rows.shape[1]).reshape(-1, side_px, side_px)
+    rows = np.empty((len(chosen), columns.size), np.float32)
+    for way in range(8):
+        order = np.rot90(columns if way < 4 else columns[..., ::-1], way, (1, 2)).ravel()
+        rows[orientation == way] = examples.rows[chosen[orientation == way]].take(order, 1)
+    weight = (examples.weight / copies)[chosen]
+    return replace(
+        examples, rows=rows, is_planet=examples.is_planet[chosen], weight=weight, scene=examples.scene[chosen]
+    )
+
+
+def train(
+    method: Method,
+    source: Source,
+    campaign: Campaign,
+    training_scenes: int = TRAINING_SCENES,
+    validation_scenes: int = VALIDATION_SCENES,
+    options: TreeOptions | None = None,
+) -> Model:
+    """Fit trees, then run the whole detector with them on the validation scenes to calibrate them."""
+    if method == "epicx" and source.instrument is None:
+        raise InputError("an EPICX model suits one instrument: give --bench, or --instrument with --frames")
+    options = options or TREE_OPTIONS[method]
+    examples, names = collect_examples(method, source.batches(Split.training, training_scenes), campaign)
+    if method == "epicx":
+        examples = _turned(examples, options.seed)
+    with campaign.progress("Growing trees", options.trees) as tick:
+        model = fit_trees(examples, method, names, options, tick)
+    outcomes = model_outcomes(model, source.batches(Split.validation, validation_scenes), campaign, "Validating")
+    rows = outcomes.candidates[np.isfinite(outcomes.candidates["score"])]
+    return replace(
+        model,
+        decision=decide(rows["score"], rows["is_planet"], np.ones(len(rows)), outcomes.scenes, len(outcomes.planets)),
+        suits=source.instrument and Suitability.of(source.instrument),
+        training=model.training | {"validation_scenes": outcomes.scenes} | source.record(),
+    )
