@@ -41,7 +41,8 @@ class FaultyBench:
         self.mirror = Mirror(seq=0, time_ns=self._now_ns, probe=0)
         self._blended = self.last_frame_was_clean = False
         self._outbox: list[tuple[int, Frame | Mirror]] = []
-        self._inbox: list[tuple[int, dict]] = []
+        self._inbox: list[tuple[int, dict, float]] = []
+        self._held_until = 0.0
 
     def chance(self, fault: str, scale: float = 1.0) -> bool:
         happens = self._rng.random() < self.rate * scale
@@ -51,7 +52,7 @@ class FaultyBench:
     def obey(self, owner: str, command_id: int, probe: int, hold_s: float) -> list[Frame | Mirror]:
         if not self.chance("lost command"):
             due = self.periods + (self._rng.integers(1, 4) if self.chance("late command") else 0)
-            self._inbox.append((due, {"owner": owner, "command_id": command_id, "probe": probe}))
+            self._inbox.append((due, {"owner": owner, "command_id": command_id, "probe": probe}, hold_s))
         self._obey_what_is_due()
         return self._due_messages()
 
@@ -83,14 +84,19 @@ class FaultyBench:
 
     def _obey_what_is_due(self) -> None:
         while self._inbox and self._inbox[0][0] <= self.periods:
-            command = self._inbox.pop(0)[1]
-            if self.mirror.owner not in ("", command["owner"]):
-                continue
-            if command["probe"] != self.mirror.probe:
-                self.move(**command)
-            else:
-                self.mirror = msgspec.structs.replace(self.mirror, **command)
-                self._post(self.mirror)
+            _, command, hold_s = self._inbox.pop(0)
+            if self.mirror.owner in ("", command["owner"]):
+                self._held_until = self.periods + hold_s * 1e9 / PERIOD_NS
+                self._set(**command)
+        if self.mirror.owner and self.periods > self._held_until:
+            self._set(owner="", command_id=0, probe=0)
+
+    def _set(self, **command: object) -> None:
+        if command["probe"] != self.mirror.probe:
+            self.move(**command)
+        else:
+            self.mirror = msgspec.structs.replace(self.mirror, **command)
+            self._post(self.mirror)
 
     def _finish_frame(self) -> None:
         if self.chance("camera restart", 0.2):

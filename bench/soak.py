@@ -27,21 +27,22 @@ from cdi_rtc.psf import point_source
 
 MAX_GROWTH_MB = 5.0
 _BASES = 5
+_PEAK_COUNTS = 1e10
 _TOLERANCE = 0.03  # of the speckles' field or light; one wrong frame in a cycle is several times that
 _OVERSIZED_BYTES = 17 * 2**20
 
 
 class KnownScenes:
-    """Speckle fields seen through the instrument's own probes, with one planet. Frames are normalised and exact."""
+    """Speckle fields seen through the instrument's own probes, with one planet. Frames have no noise."""
 
     def __init__(self, instrument: Instrument, fields: list[NDArray], planet_px: tuple[float, float]) -> None:
         assert instrument.fields is not None
-        camera = Camera(peak_counts=1.0, electrons_per_count=1e10, read_noise_e=1.0)
+        camera = Camera(peak_counts=_PEAK_COUNTS, electrons_per_count=1.0, read_noise_e=1.0)
         self.instrument, self.fields = dataclasses.replace(instrument, camera=camera), fields
         self.planet_px, self.level = planet_px, float(np.mean(abs(fields[0][instrument.region]) ** 2))
         self.planet = 3 * self.level * point_source(instrument.psf, instrument.shape, *planet_px)
         changes = np.concatenate([0 * instrument.fields[:1], instrument.fields])
-        self.frames = [(abs(field + changes) ** 2 + self.planet).astype("<f4") for field in fields]
+        self.frames = [(_PEAK_COUNTS * (abs(field + changes) ** 2 + self.planet)).astype("<f4") for field in fields]
 
     def render(self, probe: int | None, base_id: int) -> NDArray:
         if probe is None:
@@ -62,6 +63,7 @@ def known_scenes(side_px: int = 48, pairs: int = 2) -> KnownScenes:
     from cdi_sim.presets import preset
 
     changes = {"frame": {"width_px": side_px, "height_px": side_px}, "region": {"outer_lod": side_px / 8}}
+    changes |= {"errors": {"probe_gains": ()}}
     benches = [Bench(preset("small", seed=seed, probes={"pairs": pairs}, **changes)) for seed in range(_BASES)]
     instrument = benches[0].instrument
     return KnownScenes(instrument, [b.field() for b in benches], (instrument.star_x_px + 9.3, instrument.star_y_px + 8))

@@ -1,6 +1,5 @@
 """`cdi-daemon run`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -28,12 +27,6 @@ def command(
     """Run the live loop: probe the mirror, or follow others' probes, and publish each cycle's detections."""
     options = {name: value for name, value in locals().items() if name != "settings" and value is not False}
 
-    from cdi_daemon.scheduling import ONE_THREAD
+    from cdi_daemon.service.launch import serve
 
-    os.environ.update(ONE_THREAD)  # before NumPy loads: a pool of threads would only spin against the loop
-
-    from cdi_daemon.service.launch import exit_quietly_on_signal, serve
-    from cdi_daemon.settings import read_settings
-
-    exit_quietly_on_signal()
-    serve(read_settings(settings, **options | {"cores": cores or None}))
+    serve(settings, options | {"cores": cores or None})

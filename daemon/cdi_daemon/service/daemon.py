@@ -16,6 +16,7 @@ from cdi_daemon.service.health import Health
 from cdi_daemon.service.publisher import Publisher
 from cdi_daemon.service.setup import Setup
 from cdi_daemon.service.sidelines import Sidelines
+from cdi_daemon.workers.process import Worker
 from cdi_rtc.sequencer.active import ActiveSequencer
 from cdi_rtc.sequencer.base import Sequencer
 from cdi_rtc.sequencer.events import Action, Command, Drop, Publish, Take
@@ -34,7 +35,7 @@ _log = logging.getLogger("cdi_daemon")
 
 
 class Daemon:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, calibration_worker: Worker | None = None) -> None:
         settings = setup.settings
         assert settings.publish
         self.setup, self.run_id = setup, uuid.uuid4().hex[:16]
@@ -49,7 +50,7 @@ class Daemon:
                 resources.enter_context(self._controls.socket)
             self._join_bench()
             resources.callback(lambda: self._bench.close())
-            self.sidelines = Sidelines(setup, self._publisher, self.run_id)
+            self.sidelines = Sidelines(setup, self._publisher, self.run_id, calibration_worker)
             resources.callback(self.sidelines.close)
             self._resources = resources.pop_all()
 
@@ -126,7 +127,7 @@ class Daemon:
                 self._publish()
                 return True
             if action.first:
-                self.sidelines.update_calibration()
+                self.sidelines.begin_cycle(_clock())
                 self._builder.begin(keep_frames=self.sidelines.need_frames)
             self._builder.add(action)
         except (ArithmeticError, LookupError, ValueError) as error:
@@ -135,6 +136,9 @@ class Daemon:
         return True
 
     def _publish(self) -> None:
+        if self.sidelines.withholds_cycle:
+            self.sidelines.on_withheld_cycle(_clock())
+            return
         builder, pipeline = self._builder, self.setup.pipeline
         detections = builder.detections(self.health.cycles, self.run_id)
         detections.latency_us = 1e6 * (_clock() - builder.last.arrived_s)
@@ -166,13 +170,14 @@ class Daemon:
     def status(self) -> Status:
         health, sequencer, sidelines, now_s = self.health, self._sequencer, self.sidelines, _clock()
         mirror = sequencer.history.newest
+        is_calibrating = sequencer.state == "running" and sidelines.awaits_calibration(now_s)
         refusal = mirror and mirror.refused and f"the mirror's controller refused a command: {mirror.refused[:200]}"
         return Status(
             run=self.run_id,
             name=self.setup.recipe.instrument.name,
             method=self.setup.model.method,
             mode="active" if self.setup.settings.command else "listening",
-            state=sequencer.state,
+            state="calibrating" if is_calibrating else sequencer.state,
             uptime_s=now_s - health.started_s,
             camera_alive=sequencer.camera_alive,
             mirror_alive=mirror is not None,

@@ -55,5 +55,8 @@ class Health:
             if text != said and now_s - said_s >= (1 if starting else _LOG_REPEAT_S):
                 self._logged[subject] = text, now_s
                 _log.log(
-                    logging.INFO if text in (None, "running") else logging.WARNING, "%s: %s", subject, text or "ok"
+                    logging.INFO if text in (None, "running", "calibrating") else logging.WARNING,
+                    "%s: %s",
+                    subject,
+                    text or "ok",
                 )

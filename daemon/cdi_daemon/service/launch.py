@@ -7,20 +7,16 @@ import queue
 import signal
 from collections.abc import Callable
 from logging.handlers import QueueHandler, QueueListener
+from pathlib import Path
+from typing import Any
 
 from cdi_daemon import scheduling
-from cdi_daemon.settings import Settings
 
 
 def _on_stop_signal(act: Callable[[], object]) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, lambda *_: act())
-
-
-def exit_quietly_on_signal() -> None:
-    """For the time before the mirror is touched. An exception would not do: the compiler swallows some."""
-    _on_stop_signal(lambda: os._exit(0))
 
 
 def _start_logging() -> QueueListener:
@@ -35,14 +31,23 @@ def _start_logging() -> QueueListener:
     return listener
 
 
-def serve(settings: Settings) -> None:
-    gc.disable()  # loading makes few cycles, and is much quicker without collections
+def serve(settings_path: Path | None, options: dict[str, Any]) -> None:
+    """Run until SIGTERM, SIGINT or SIGHUP. The order of the first steps is what makes the start quick."""
+    _on_stop_signal(lambda: os._exit(0))  # the mirror is not touched yet, and the compiler swallows some exceptions
+    gc.disable()
+    os.environ.update(scheduling.ONE_THREAD)  # before NumPy loads: a pool of threads would only spin against the loop
+    from cdi_daemon.workers.calibration import early_worker
+
+    calibration_worker = early_worker()
     from cdi_daemon.service.daemon import Daemon
     from cdi_daemon.service.setup import load_setup
+    from cdi_daemon.settings import read_settings
 
+    settings = read_settings(settings_path, **options)
     if settings.cores:
         scheduling.pin(settings.cores)
-    daemon = Daemon(load_setup(settings))
+        scheduling.keep_off_the_loops_cores(calibration_worker.status().pid)
+    daemon = Daemon(load_setup(settings), calibration_worker)
     if settings.realtime_priority:
         scheduling.go_realtime(settings.realtime_priority)
     gc.freeze()  # later collections then skip the libraries' objects, and take microseconds

@@ -21,9 +21,10 @@ _NOTE_INTERVAL_S = 1.0
 
 
 class Sidelines:
-    def __init__(self, setup: Setup, publisher: Publisher, run: str) -> None:
+    def __init__(self, setup: Setup, publisher: Publisher, run: str, calibration_worker: Worker | None) -> None:
         settings = setup.settings
         self.resets = 0
+        self.withholds_cycle = False  # the present one, since it began before the first calibration
         self.injected: Injected | None = None
         self._setup, self._publisher, self._run = setup, publisher, run
         self._metrics = metrics_worker(settings.metrics_host, settings.metrics_port) if settings.metrics_port else None
@@ -35,11 +36,17 @@ class Sidelines:
         self._cycle = -1
         self._has_new_tracks, self._tracks_due_s = False, 0.0
         self._noted: dict[bytes, tuple[int, float]] = {}
-        self._start_calibrating()
+        self._start_calibrating(calibration_worker)
 
-    def _start_calibrating(self) -> None:
-        if self._setup.pipeline.self_calibrates and not self._calibrating:
-            self._calibrating = Calibrating(self._setup.recipe.instrument, self._setup.settings.calibration_interval_s)
+    def _start_calibrating(self, worker: Worker | None = None) -> None:
+        setup = self._setup
+        if setup.pipeline.self_calibrates and not self._calibrating:
+            self._calibrating = Calibrating(setup.recipe.instrument, setup.settings.calibration_interval_s, worker)
+        elif worker:
+            worker.close()
+
+    def awaits_calibration(self, now_s: float) -> bool:
+        return self._calibrating is not None and self._calibrating.is_awaited(now_s)
 
     @property
     def workers(self) -> list[Worker]:
@@ -50,14 +57,21 @@ class Sidelines:
     def need_frames(self) -> bool:
         return self.recorder is not None or self._injecting is not None
 
-    def update_calibration(self) -> None:
-        """Only between cycles."""
+    def begin_cycle(self, now_s: float) -> None:
+        """The calibration changes only here."""
+        if self._calibrating and self._calibrating.latest is None:
+            self._calibrating.tend(now_s)
+        self.withholds_cycle = self.awaits_calibration(now_s)
         pipeline, latest = self._setup.pipeline, self._calibrating.latest if self._calibrating else None
         if latest is not None and latest is not pipeline.calibration:
             pipeline.set_calibration(latest)
         # Even without self-calibration there is one, which holds the noise measured in earlier cycles.
         detector = pipeline.detector
         self._calibration = detector.estimator.calibration if isinstance(detector, DefaultDetector) else None
+
+    def on_withheld_cycle(self, now_s: float) -> None:
+        if self._calibrating:
+            self._calibrating.offer(self._setup.pipeline.detector.exposures, now_s, faulty=False)
 
     def on_cycle(self, number: int, cycle: Cycle | None, now_s: float) -> None:
         pipeline = self._setup.pipeline

@@ -1,5 +1,6 @@
 """The worker's end of `process.Worker`: `python -m cdi_daemon.workers NAME FOLDER`."""
 
+import gc
 import os
 import shutil
 import signal
@@ -38,7 +39,10 @@ def main(folder: str) -> None:
     while True:
         kind, *parts = sockets.receive_parts(socket)
         if kind.bytes == b"job":
+            gc.disable()  # imports are quicker without it
             work = unpack(parts)()
+            gc.freeze()
+            gc.enable()
         else:
             socket.send_multipart(pack(_outcome(work, unpack(parts))))
             yield_to_the_loop()  # only now, so that a busy machine does not starve its imports

@@ -1,35 +1,52 @@
 """Self-calibration, off the loop."""
 
+import importlib
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from cdi_daemon.protocol import CalibrationStatus
 from cdi_daemon.workers.process import Worker
-from cdi_rtc.camera import Exposures
-from cdi_rtc.estimator import Calibration
 from cdi_rtc.instrument import Instrument
 
+if TYPE_CHECKING:  # these load numba, and the worker is started before that
+    from cdi_rtc.camera import Exposures
+    from cdi_rtc.estimator import Calibration
+
 _STALE_S = 5.0  # without an answer
+_FIRST_ANSWER_S = 120.0  # it may have kernels to compile
 _LASTING_FAULT_CYCLES = 5
 
 
-def _job(instrument: Instrument) -> Callable[[tuple], Calibration]:
+def _job(instrument: Instrument) -> Callable[[tuple], "Calibration"]:
     from cdi_rtc.supervisor import Supervisor
 
     calibrator = Supervisor(instrument)
     return lambda exposures: calibrator.update(*exposures)
 
 
+def early_worker() -> Worker:
+    """A worker that loads its libraries while the daemon loads its own."""
+    return Worker("calibration", partial(importlib.import_module, "cdi_rtc.supervisor"))
+
+
 class Calibrating:
     """Sends the worker a cycle when it is free and `interval_s` has passed. `latest` is its last good answer."""
 
-    def __init__(self, instrument: Instrument, interval_s: float) -> None:
-        self.worker = Worker("calibration", partial(_job, instrument))
+    def __init__(self, instrument: Instrument, interval_s: float, worker: Worker | None = None) -> None:
+        self.worker = worker or early_worker()
+        self.worker.assign(partial(_job, instrument))
         self.latest: Calibration | None = None
         self._interval_s, self._updates, self._faulty_cycles = interval_s, 0, 0
         self._sent_s = self._updated_s = -float("inf")
 
-    def offer(self, exposures: Exposures, now_s: float, *, faulty: bool) -> None:
+    def is_awaited(self, now_s: float) -> bool:
+        """Whether cycles are held back for a first answer, which alone can tell that the frames are turned."""
+        if self.latest is not None or self.worker.error or self.worker.restarts:
+            return False
+        return not self.worker.pending or now_s - self._sent_s < _FIRST_ANSWER_S
+
+    def offer(self, exposures: "Exposures", now_s: float, *, faulty: bool) -> None:
         """A passing fault must not spoil the calibration, but a lasting one may be the calibration's own doing."""
         self._faulty_cycles = self._faulty_cycles + 1 if faulty else 0
         due = now_s - self._sent_s >= self._interval_s and not 0 < self._faulty_cycles < _LASTING_FAULT_CYCLES
