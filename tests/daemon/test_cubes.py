@@ -35,6 +35,7 @@ def written(path, content, **cards):
         "# mjd pa airmass\n5.1 -10.5 1.1\n5.2\t0.25 1.2\n5.3 12 1.3\n",
         "file\tAngle (deg)\na.fits\t-10.5\nb.fits\t0.25\nc.fits\t12\n",
         "angle\n" + "\n".join(f'"{angle}"'.replace(".", ",") for angle in ANGLES),
+        "mjd,angle\nday,deg\n5.1,-10.5\n5.2,0.25\n5.3,12\n",
         "angle_rad\n" + "\n".join(map(str, np.radians(ANGLES))),
     ],
 )
@@ -51,10 +52,12 @@ def test_angles_as_people_save_them(tmp_path, text):
         ("0,5\n1,5\n2,5\n", "line 1 .* decimal point"),
         ("1.5\n2.5\nn/a\n", "line 3 .* 'n/a'"),
         ("angle_start,angle_end\n3,4\n5,6\n", "which column"),
+        ("angle\n(1.5)\n2.5\n3.5\n", "line 2 "),
+        ("frame,mjd,angle\n1,5.5,\n2,5.6,\n", "which column"),
         ("1\0\n\0", "UTF-8"),
         ("1\n" * MAX_TEXT_BYTES, "limit"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_doubtful_angles_are_refused(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from pathlib import Path
 
@@ -16,7 +17,7 @@ MAX_TEXT_BYTES = 2**22
 MAX_COLUMNS = 200
 
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|[-+]?inf", re.IGNORECASE)
-_DECORATION = str.maketrans({"\N{MINUS SIGN}": "-", "\N{DEGREE SIGN}": " ", "\N{NO-BREAK SPACE}": " "})
+_DECORATION = str.maketrans({"\N{MINUS SIGN}": "-", "\N{DEGREE SIGN}": " "})
 _SEPARATORS = ";", "|", ", ", "\t", ","
 Row = tuple[int, list[str]]  # a line's number and its fields
 
@@ -34,13 +35,21 @@ def read_numbers(path: Path, extension: str, column_pattern: str) -> tuple[NDArr
         if file.images or table is None:
             image = file.find(extension) or file.image()
             return image.read(1).astype(float), str(image.header.get("BUNIT", ""))
-        columns = [column for column in table.columns if table.data[column.name].dtype.kind in "iuf"]
-        column = columns[_named(path, [column.name for column in columns], column_pattern)]
+        names = table.columns.names
+        numeric = [at for at, name in enumerate(names) if table.data[name].dtype.kind in "iuf"]
+        column = table.columns[_choose(path, names, numeric, column_pattern)]
         return np.ravel(table.data[column.name]).astype(float), f"{column.name} {column.unit or ''}"
 
 
-def _named(path: Path, names: list[str], pattern: str) -> int:
-    matches = [index for index, name in enumerate(names) if len(names) == 1 or re.search(pattern, name, re.IGNORECASE)]
+def _choose(path: Path, names: list[str], numeric: list[int], pattern: str) -> int:
+    """The column whose name matches, or else the only one of numbers, unless it holds times."""
+    matches = [at for at in numeric if re.search(pattern, names[at], re.IGNORECASE)]
+    if (
+        not matches
+        and len(numeric) == 1
+        and (len(names) == 1 or not re.search("jd|time|date", names[numeric[0]].lower()))
+    ):
+        return numeric[0]
     if len(matches) != 1:
         raise InputError(f"cannot tell which column of {path} is meant ({', '.join(names)[:200]}); keep just one")
     return matches[0]
@@ -53,8 +62,8 @@ def _fields(line: str, separator: str) -> list[str]:
 
 
 def _table(path: Path, text: str) -> tuple[list[str], list[Row]]:
-    """The last title line, which may name the columns, and the rows below it."""
-    lines = text.translate(_DECORATION).splitlines()
+    """The columns' names, or else the words of the last title, and the rows below them."""
+    lines = unicodedata.normalize("NFKC", text).translate(_DECORATION).splitlines()
     bodies = [line.partition("#")[0] for line in lines]
     numeric = [body.strip() for body in bodies if re.search(r"\d", body)]
     separator = next((mark[0] for mark in _SEPARATORS if 2 * sum(mark in line for line in numeric) > len(numeric)), " ")
@@ -63,9 +72,20 @@ def _table(path: Path, text: str) -> tuple[list[str], list[Row]]:
     usual = Counter(layout for layout in reversed(layouts) if any(layout)).most_common(1)
     if not usual:
         raise InputError(f"{path} holds no numbers")
-    start = next(at for at, layout in enumerate(layouts) if layout == usual[0][0] or all(layout))
-    titles = [_fields(line.lstrip("# "), separator) for line in lines[: rows[start][0] - 1]]
-    return next(filter(any, reversed(titles)), []), rows[start:]
+    layout = usual[0][0]
+    start = next(
+        at
+        for at, (_, fields) in enumerate(rows)
+        if layouts[at] == layout or all(layouts[at]) or (len(fields) == len(layout) and _has_decimals(fields))
+    )
+    titles = [fields for line in lines[: rows[start][0] - 1] if any(fields := _fields(line.lstrip("# "), separator))]
+    headings = [fields for fields in titles[-2:] if len(fields) == len(layout)]  # names, and perhaps units
+    names = [" ".join(words) for words in zip(*headings, strict=True)]
+    return names or next(reversed(titles), []), rows[start:]
+
+
+def _has_decimals(fields: list[str]) -> bool:
+    return any(re.search(r"\d\.\d", field) for field in fields)
 
 
 def _from_text(path: Path, column_pattern: str) -> tuple[NDArray, str]:
@@ -97,13 +117,13 @@ def _column(path: Path, rows: list[Row], names: list[str], pattern: str) -> tupl
     if width > MAX_COLUMNS:
         raise InputError(f"{path} has {width} columns; the limit is {MAX_COLUMNS}")
     columns = [[(line, fields[at] if at < len(fields) else "") for line, fields in rows] for at in range(width)]
-    numeric = [at for at, column in enumerate(columns) if _NUMBER.fullmatch(column[0][1])]
+    numeric = [at for at, column in enumerate(columns) if any(_NUMBER.fullmatch(field) for _, field in column)]
     named = len(names) == width
-    if len(numeric) > 1 and (named or any("." in field for _, fields in rows for field in fields)):
+    if named or any(_has_decimals(fields) for _, fields in rows):  # else "0,5" and "1,5" may be numbers
         numeric = [at for at in numeric if not _counts_rows(columns[at])] or numeric
     if len(numeric) > 1 and not named:
         raise InputError(f"line {rows[0][0]} of {path} holds several numbers. {advice}")
-    chosen = numeric[_named(path, [names[at] for at in numeric], pattern)] if named else numeric[0]
+    chosen = _choose(path, names, numeric, pattern) if named else numeric[0]
     return _parsed(path, columns[chosen]), names[chosen] if named else " ".join(names)
 
 

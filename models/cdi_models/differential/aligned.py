@@ -54,7 +54,8 @@ class AlignedImages:
             )
             gaps = ~np.isfinite(frames)
             images[channel] = along_y @ _filled(frames, gaps) @ along_x.T
-            missing[channel] = np.abs(along_y @ (~gaps).astype(np.float32) @ along_x.T - 1) > 0.01
+            seen = ~gaps[:1] if (gaps == gaps[0]).all() else ~gaps
+            missing[channel] = np.abs(along_y @ seen.astype(np.float32) @ along_x.T - 1) > 0.01
         self.missing = missing.reshape(-1, height, width)
         self.images = _filled(images.reshape(self.missing.shape), self.missing)
 

@@ -18,6 +18,7 @@ from cdi_models.evidence.lengths import best_node, lattice
 from cdi_models.evidence.stamp import FEWEST_PIXELS, Stamp
 
 _FEWEST_PLACES = 4
+_PLACE_ALLOWANCE = 0.25  # the standard error of a variance measured at a dozen independent places
 _TIME_ALLOWANCE = 1.25  # a scatter measured on a dozen stretches is this much too large one time in ten
 _OUTLIER = 6.0  # times the median chi-square: another source, which 3 degrees of freedom reach once in 400
 
@@ -78,19 +79,29 @@ def _from_place_to_place(stamp: Stamp, elsewhere: Elsewhere, length_px: float) -
     return float(np.sqrt(chi_squares[chi_squares <= _OUTLIER * np.median(chi_squares)].mean()))
 
 
+def _by_stretch(history: History, chosen: NDArray) -> list[NDArray]:
+    """What each stretch, in which the candidate moves by about an FWHM, adds to the mean data and response."""
+    places = history.places_fwhm[chosen]
+    stretch = np.unique(np.round(places - places[0]), return_inverse=True)[1]
+    members = (stretch == np.arange(stretch.max() + 1)[:, None]) / len(places)
+    return [np.tensordot(members, np.nan_to_num(frames[chosen]), 1) for frames in (history.data, history.responses)]
+
+
 def _through_time(stamp: Stamp, history: History, length_px: float) -> float:
-    """The error of the mean contrast, from how it differs between stretches that saw different speckles."""
+    """The error of the mean contrast where a source is likeliest, from stretches that saw different speckles."""
     part, whole = _where_shared(stamp, history.data)
     if not whole.any():
         return 0.0
-    places = history.places_fwhm[whole]
-    stretch = np.unique(np.round(places - places[0]), return_inverse=True)[1]
-    count = stretch.max() + 1
-    if count < _FEWEST_PLACES:
+    sums = _by_stretch(history, whole)
+    if (count := len(sums[0])) < _FEWEST_PLACES:
         return 0.0
-    members = (stretch == np.arange(count)[:, None]) / len(places)
-    sums = [np.tensordot(members, np.nan_to_num(frames[whole]), 1) for frames in (history.data, history.responses)]
-    measured, expected = _filtered(part, np.concatenate(sums), length_px)[:, 0].reshape(2, count)
+    shifts = np.ceil(stamp.priors.shift_px) * np.linspace(-1, 1, 5)
+    models = stamp.models(stamp.x_px + shifts, stamp.y_px + shifts)
+    white = part.whitened(np.vstack([*map(part.in_noise_units, (*sums, models, sums[1].sum(axis=0)))]), length_px)[0]
+    data, responses, filters = np.split(white, [count, 2 * count])
+    filters /= np.linalg.norm(filters, axis=1, keepdims=True)
+    likeliest = (filters @ data.sum(axis=0)).argmax() if stamp.template_at_px is None else -1
+    measured, expected = data @ filters[likeliest], responses @ filters[-1]
     misfit = measured - expected * measured.sum() / expected.sum()
     return float(np.sqrt(misfit @ misfit * count / (count - 1)))
 
@@ -99,4 +110,5 @@ def noise_excess(stamp: Stamp, elsewhere: Elsewhere, history: History | None) ->
     """The larger of the two scatters, in the model's sigmas, and at least 1."""
     length_px = _fitted_length_px(stamp)
     in_time = _through_time(stamp, history, length_px) if history else 0.0
-    return max(1.0, _from_place_to_place(stamp, elsewhere, length_px), in_time / _TIME_ALLOWANCE)
+    in_space = _from_place_to_place(stamp, elsewhere, length_px)
+    return max(1.0, in_space**2 - _PLACE_ALLOWANCE, (in_time / _TIME_ALLOWANCE) ** 2) ** 0.5
