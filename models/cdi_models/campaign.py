@@ -131,7 +131,12 @@ class Campaign:
         """A progress bar on standard error; yields the function that advances it."""
         columns = *Progress.get_default_columns(), MofNCompleteColumn()
         with Progress(*columns, console=Console(stderr=True), disable=self._quiet) as bar:
-            yield partial(bar.advance, bar.add_task(label, total=total, completed=completed))
+            task = bar.add_task(label, total=total, completed=completed)
+            try:
+                yield partial(bar.advance, task)
+            except InputError:
+                bar.remove_task(task)  # the cause then stands alone
+                raise
 
     def discard(self) -> None:
         """Delete the stored results, once what they were for is safely written. Other files are left alone."""

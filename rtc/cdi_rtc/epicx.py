@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from cdi_rtc.camera import Exposures
 from cdi_rtc.detector import DetectorSettings
 from cdi_rtc.epicx_features import FeatureMaps, feature_names, patch_px
+from cdi_rtc.epicx_guards import Guards
 from cdi_rtc.epicx_peaks import PeakSearch, reach_px
 from cdi_rtc.estimator import FieldEstimator
 from cdi_rtc.field import BLIND
@@ -16,8 +17,6 @@ from cdi_rtc.model import Model, probability_of
 from cdi_rtc.results import CANDIDATE, Label, Maps
 
 _NOISE_REFRESH_CYCLES = 64
-_MOST_MISSING = 0.5  # of a candidate's middle pixels
-_RANGE_MARGIN = 0.25  # of the span that a feature had in training
 
 
 @kernel
@@ -66,8 +65,7 @@ class EpicxDetector:
             model.check(instrument, self.feature_names)
             self._forest = model.forest.reading(self._maps.offsets)
             self._threshold = _threshold(model, settings)
-            low, high = (bound[self._maps.centre_columns] for bound in (model.feature_low, model.feature_high))
-            self._low, self._high = low - _RANGE_MARGIN * (high - low), high + _RANGE_MARGIN * (high - low)
+            self._guards = Guards(self._maps, model)
         self.begin()
         self._warm_up()
 
@@ -78,6 +76,7 @@ class EpicxDetector:
 
     def begin(self) -> None:
         self.exposures.clear()
+        self.fault: str | None = None
         self._changed: set[int] = set()  # states whose light the peaks and maps do not hold yet
         self._rows, self._starts = np.zeros(0, CANDIDATE), np.zeros(0, np.uint64)
         self._reported = self._starts
@@ -98,10 +97,11 @@ class EpicxDetector:
         self._maps.compute_late(self._search.level)
         if self._model is None:
             return rows
+        self.fault = self._guards.fault()
         margins = self._forest.margins_at(self._maps.values, self._starts)
         rows["p_planet"] = probability_of(self._model.log_odds(margins))
         likely = rows["p_planet"] > self._threshold
-        doubtful = self._maps.unusable(self._starts, self._low, self._high, _MOST_MISSING) | (likely & self._ghostly)
+        doubtful = self._guards.unusable(self._starts) | (likely & self._ghostly) | bool(self.fault)
         rows["label"] = np.where(doubtful, Label.undetermined, np.where(likely, Label.planet, Label.speckle))
         kept = ~redundant(rows, likely & ~doubtful, self._instrument)
         self._reported = self._starts[kept]

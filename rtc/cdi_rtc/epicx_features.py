@@ -174,22 +174,6 @@ def _late_maps(frames: NDArray, width: int, side: int, log_level: float, work: N
         normalised[i] = log_ratio[i] - mean[i]
 
 
-@kernel
-def _unusable(
-    maps: NDArray, gaps: NDArray, middles: NDArray, width: int, low: NDArray, high: NDArray, most_gaps: float
-) -> NDArray:
-    unusable = np.zeros(len(middles), np.bool_)
-    for row, middle in enumerate(middles):
-        for index in range(len(maps)):
-            unusable[row] |= not low[index] <= maps[index, middle] <= high[index]
-        for state in range(len(gaps)):
-            missing = 0
-            for at in (middle - width, middle, middle + width):
-                missing += gaps[state, at - 1] + gaps[state, at] + gaps[state, at + 1]
-            unusable[row] |= missing > most_gaps
-    return unusable
-
-
 class FeatureMaps:
     """The maps over the part of an image that patches at `pixels_in` need; beyond its edges it is mirrored.
 
@@ -202,36 +186,35 @@ class FeatureMaps:
             np.pad(np.arange(size), margin, "symmetric")[span.start : span.stop + 2 * margin]
             for size, span in zip(shape, pixels_in, strict=True)
         )
-        self._width = width = len(self._columns)
+        self.width = width = len(self._columns)
         size = len(self._rows) * width
         self._origin = (pixels_in[0].start - side_px // 2) * width + pixels_in[1].start - side_px // 2
-        self._frames, self._work = np.ones((states, size), np.float32), np.ones((3, size), np.float32)
-        self._gaps = np.zeros((states, size), np.uint8)
-        self._maps = np.zeros((len(MAP_NAMES), size), np.float32)
-        self.values = self._maps.ravel()
+        self.frames, self._work = np.ones((states, size), np.float32), np.ones((3, size), np.float32)
+        self.gaps = np.zeros((states, size), np.uint8)
+        self.planes = np.zeros((len(MAP_NAMES), size), np.float32)
+        self.values = self.planes.ravel()
         planes, dy, dx = np.indices((len(MAP_NAMES), side_px, side_px))
         self.offsets = (planes * size + dy * width + dx).ravel()
         self.centre_columns = np.arange(len(MAP_NAMES)) * side_px**2 + side_px**2 // 2
 
     def starts(self, pixels: NDArray) -> NDArray:
         """Where the patches centred on these (x, y) begin."""
-        return (pixels[:, 1] * self._width + pixels[:, 0] - self._origin).astype(np.uint64)
+        return (pixels[:, 1] * self.width + pixels[:, 0] - self._origin).astype(np.uint64)
+
+    def middles(self, starts: NDArray) -> NDArray:
+        """Where those patches' middle pixels lie in each flat image."""
+        return starts.astype(np.int64) + self.offsets[self.centre_columns[0]]
 
     def patches(self, starts: NDArray, columns: NDArray | slice = np.s_[:]) -> NDArray:
         return self.values[starts.astype(np.int64)[:, None] + self.offsets[columns]]
 
-    def unusable(self, starts: NDArray, low: NDArray, high: NDArray, most_missing: float) -> NDArray:
-        """Which patches have a map out of range at their middle, or lack that share of the 3 x 3 pixels there."""
-        middles = starts.astype(np.int64) + self.offsets[self.centre_columns[0]]
-        return _unusable(self._maps, self._gaps, middles, self._width, low, high, 9 * most_missing)
-
     def load(self, state: int, image: NDArray, level: float) -> None:
-        self._gaps[state] = 0
-        _gather(image, self._rows, self._columns, np.float32(1 / level), self._frames[state], self._gaps[state])
+        self.gaps[state] = 0
+        _gather(image, self._rows, self._columns, np.float32(1 / level), self.frames[state], self.gaps[state])
 
     def compute_early(self, level: float) -> None:
         """The maps that need only the unprobed and pushed states."""
-        _early_maps(self._frames, self._width, self._side_px, np.float32(np.log10(level)), self._work, self._maps)
+        _early_maps(self.frames, self.width, self._side_px, np.float32(np.log10(level)), self._work, self.planes)
 
     def compute_late(self, level: float) -> None:
-        _late_maps(self._frames, self._width, self._side_px, np.float32(np.log10(level)), self._work, self._maps)
+        _late_maps(self.frames, self.width, self._side_px, np.float32(np.log10(level)), self._work, self.planes)

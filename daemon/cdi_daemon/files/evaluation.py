@@ -53,6 +53,7 @@ def _draw_completeness(axes: Axes, bins: NDArray, label: str, scale: str) -> Non
     axes.fill_between(middle, bins["lower_68"], bins["upper_68"], alpha=0.25, label="68% interval")
     axes.plot(middle, bins["completeness"], "o-")
     axes.set(xlabel=label, ylabel="completeness", xscale=scale if len(bins) else "linear", ylim=(0, 1.02))
+    axes.tick_params("x", which="both", labelrotation=30 * (scale == "log"))
     axes.legend(loc="lower right")
 
 

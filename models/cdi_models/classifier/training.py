@@ -13,7 +13,7 @@ from cdi_models.classifier.outcomes import model_outcomes
 from cdi_models.classifier.scenes import Source, Split
 from cdi_rtc.epicx_features import MAP_NAMES
 from cdi_rtc.errors import InputError
-from cdi_rtc.model import Method, Model
+from cdi_rtc.model import Decision, Method, Model
 from cdi_rtc.suitability import Suitability
 
 TREE_OPTIONS: dict[Method, TreeOptions] = {
@@ -23,6 +23,9 @@ TREE_OPTIONS: dict[Method, TreeOptions] = {
 TRAINING_SCENES, VALIDATION_SCENES, TEST_SCENES = 1200, 300, 750
 
 _PLANET_COPIES = 6
+
+# Below its threshold, the default method leaves incoherent light undetermined, which would hide it from validation.
+_CALLING_EVERYTHING = Decision(log_odds=(-100.0,))
 
 
 def _turned(examples: Examples, seed: int) -> Examples:
@@ -60,7 +63,8 @@ def train(
         examples = _turned(examples, options.seed)
     with campaign.progress("Growing trees", options.trees) as tick:
         model = fit_trees(examples, method, names, options, tick)
-    outcomes = model_outcomes(model, source.batches(Split.validation, validation_scenes), campaign, "Validating")
+    eager = replace(model, decision=_CALLING_EVERYTHING)
+    outcomes = model_outcomes(eager, source.batches(Split.validation, validation_scenes), campaign, "Validating")
     rows = outcomes.candidates[np.isfinite(outcomes.candidates["score"])]
     return replace(
         model,
