@@ -1,5 +1,6 @@
 """Runs the loop's pipeline over cycles that are already on disk."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -11,11 +12,14 @@ from numpy.typing import NDArray
 
 from cdi_daemon.cycle import begin_cycle
 from cdi_daemon.files.frames import Cycle
+from cdi_daemon.forked import forked_starmap, usable_cores
 from cdi_rtc.instrument import Instrument
 from cdi_rtc.pipeline import Pipeline
 from cdi_rtc.results import Label, Maps, in_whole_frame
 
 _MOST_FAULTS = 5
+_MOST_WORKERS = 8
+_LEAST_CYCLES_PER_WORKER = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +56,16 @@ class Job:
     cycles: Cycles
     independent: bool
     with_maps: bool
+    cores: int | None = None  # the most that independent cycles are spread over
 
     def results(self) -> Iterator[CycleResult]:
-        return (self._result(index, self.cycles.cycle(index)) for index in range(len(self.cycles)))
+        cycles = ((index, self.cycles.cycle(index)) for index in range(len(self.cycles)))
+        yield self._result(*next(cycles))  # here, so that workers inherit whatever it compiles
+        workers = min(self.cores or _MOST_WORKERS, usable_cores(), len(self.cycles) // _LEAST_CYCLES_PER_WORKER)
+        if self.independent and workers > 1 and self.pipeline.self_calibrates:  # the rest is too quick to gain
+            yield from forked_starmap(self._result, cycles, workers)
+        else:
+            yield from itertools.starmap(self._result, cycles)
 
     def _result(self, index: int, cycle: Cycle) -> CycleResult:
         pipeline, has_unprobed = self.pipeline, 0 in cycle.probes

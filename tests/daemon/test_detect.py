@@ -10,17 +10,18 @@ from cdi_daemon.files.cubes import read_sequence
 from cdi_daemon.files.frames import write_frames
 from cdi_daemon.files.instrument import write_instrument
 from cdi_daemon.files.tables import read_table
+from cdi_daemon.protocol import Status
 from cdi_sim.bench import Bench
 from cdi_sim.presets import preset
 from tests.support.in_process import refusal, succeed
+from tests.support.live import live, noisy_bench, noisy_render
 
-GAINS = (1.15, 0.9, 1.0)
 DETECT = "detect frames.fits --instrument bench.fits --output found.csv"
 
 
 @pytest.fixture(scope="module")
 def simulated():
-    bench = Bench(preset("small", errors={"probe_gains": GAINS}, frame={"height_px": 59}))
+    bench = Bench(preset("small", errors={"probe_gains": (1.15, 0.8, 1.0)}, frame={"height_px": 59}))
     return bench, np.array([bench.cycle() for _ in range(6)])
 
 
@@ -45,6 +46,14 @@ def planets():
     return table[table["label"] == "planet"]
 
 
+def true_gains(bench):
+    """Of each pair's field, which also feels the light's amplitude at its actuator."""
+    instrument = bench.instrument
+    true = np.array([bench.field(push) - bench.field(-push) for push in instrument.probes])[:, instrument.region]
+    modelled = (instrument.fields[0::2] - instrument.fields[1::2])[:, instrument.region]
+    return np.linalg.norm(true, axis=1) / np.linalg.norm(modelled, axis=1)
+
+
 def assert_found_in_every_cycle(planet):
     rows = planets()
     assert rows["cycle"].tolist() == list(range(6))
@@ -59,6 +68,18 @@ def test_the_planet_is_in_plain_csv(tmp_path, planet, options):
     with (tmp_path / "found.csv").open(newline="") as text:
         columns = set(next(csv.DictReader(text)))
     assert columns >= {"cycle", "x_px", "y_px", "contrast", "contrast_err", "snr", "p_planet", "label"}
+
+
+def test_independent_scenes_give_the_same_rows_on_any_cores_and_in_any_company(tmp_path, simulated):
+    tables = []
+    for cores in 1, 2:
+        detect(f"--independent --cores {cores}")
+        tables.append((tmp_path / "found.csv").read_text().splitlines())
+    assert tables[0] == tables[1]
+    write_frames(tmp_path / "frames.fits", simulated[1][5:])
+    detect("--independent")
+    alone = (tmp_path / "found.csv").read_text().splitlines()[1:]
+    assert [row[1:] for row in alone] == [row[1:] for row in tables[0] if row.startswith("5,")]
 
 
 def test_maps_tracks_regions_and_calibration_agree_with_the_truth(tmp_path, simulated, planet):
@@ -76,7 +97,7 @@ def test_maps_tracks_regions_and_calibration_agree_with_the_truth(tmp_path, simu
     tracks = read_table("t.ecsv")
     assert tracks[tracks["label"] == "planet"]["x_px"].tolist() == pytest.approx([planet["x_px"]], abs=0.2)
     assert 0 < np.nanmedian(read_table("c.fits")["limit"]) < planet["contrast"]
-    assert read_table("g.csv")["gain"][-3:].tolist() == pytest.approx(GAINS, abs=0.06)
+    assert read_table("g.csv")["gain"][-3:].tolist() == pytest.approx(true_gains(simulated[0]), abs=0.02)
     circle = next(line for line in (tmp_path / "r.reg").read_text().splitlines() if "{planet}" in line)
     centre = [float(number) - 1 for number in circle.removeprefix("circle(").split(",")[:2]]
     assert centre == pytest.approx([planet["x_px"], planet["y_px"]], abs=0.3)
@@ -120,6 +141,17 @@ def test_mirrored_frames_give_a_plain_message_and_no_planet(simulated):
     fits.writeto("frames.fits", simulated[1][..., ::-1], overwrite=True)
     assert "no planet is reported from" in detect().err
     assert len(planets()) == 0
+
+
+def test_a_recording_is_searched_with_its_own_instrument(tmp_path):
+    bench = noisy_bench()
+    with live(bench.instrument, noisy_render(bench), f'record = "{tmp_path / "night"}"') as served:
+        served.until(Status, lambda status: status.recording.stored >= 3)
+    succeed("detect", "night", "--output", "found.csv", "--maps", "m.fits")
+    rows, cycles = planets(), len(fits.getdata("m.fits"))
+    assert cycles >= 3 and rows["cycle"].tolist() == list(range(cycles))
+    np.testing.assert_allclose(rows["x_px"], bench.planets()["x_px"][0], atol=0.3)
+    assert "but the instrument has" in refusal(*DETECT.replace("frames.fits", "night").split())
 
 
 def test_a_bad_file_late_in_a_folder_leaves_earlier_results(tmp_path, simulated):

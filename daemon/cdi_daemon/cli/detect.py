@@ -25,6 +25,7 @@ def command(
     independent: Annotated[
         bool, Option("--independent", help="The cycles are unrelated scenes: carry nothing from one to the next.")
     ] = False,
+    cores: Annotated[int | None, Option(min=1, help="The most that --independent uses; by default up to 8.")] = None,
     model: Annotated[Path | None, Option(help="A model file, in place of the shipped one.")] = None,
     method: Annotated[Literal["default", "epicx"] | None, Option(help="By default, the model's own.")] = None,
     false_planets_per_cycle: Annotated[float, Option(help="The rate that sets the threshold.")] = 0.01,
@@ -67,7 +68,7 @@ def command(
             raise InputError("--tracks, --contrast-curve and --calibration need the default method, not EPICX")
         if classifier.method == "epicx" and maps and bench.fields is None:
             raise InputError("--maps needs the probes' fields, and the instrument has no FIELDS")
-        job = Job(Pipeline(bench, classifier, settings), cycles, independent, with_maps=bool(maps))
+        job = Job(Pipeline(bench, classifier, settings), cycles, independent, bool(maps), cores)
         files = {"frames": str(frames), "instrument": str(instrument or frames), "model": str(model or "shipped")}
         record = files | {"order": order, "band": band} | asdict(settings) | _provenance(job, classifier)
         tracker = None if independent else job.pipeline.tracker
@@ -155,7 +156,8 @@ def _run(job: "Job", write: Any) -> "Tally":
     with threadpool_limits(1):  # the matrices are small, and threads only fight over them
         results = job.results()
         if console.is_terminal:
-            results = iter(track(results, "Detecting", len(job.cycles), console=console, transient=True))
+            # No refreshing thread, since the job may fork.
+            results = iter(track(results, "Detecting", len(job.cycles), auto_refresh=False, console=console))
         for result in results:
             write(result)
             tally.add(result)
