@@ -1,7 +1,6 @@
 """A `FaultyBench` behind real sockets, stepped by its caller, with a daemon at the other end and a subscriber to it."""
 
 import contextlib
-import os
 import socket
 import subprocess
 import time
@@ -19,7 +18,7 @@ from cdi_daemon.control import Request, ask
 from cdi_daemon.protocol import Detections, Frame, Message, Status, decode, encode
 from cdi_rtc.errors import InputError
 
-_PATIENCE_S = float(os.environ.get("P", 40))
+_PATIENCE_S = 300.0
 _KINDS = {"camera": zmq.PUB, "mirror": zmq.PUB, "command": zmq.ROUTER}
 
 

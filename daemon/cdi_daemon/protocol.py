@@ -68,7 +68,7 @@ class Mirror(Message, kw_only=True):
     time_ns: _Int64
     probe: _Int64
     clipped: bool = False
-    base_id: _Int64 = 0
+    base_id: int = 0  # may be a 64-bit hash
     owner: _Name = ""
     command_id: _Int64 = 0
     refused: str = ""  # why the controller did not obey the last `set`
@@ -124,6 +124,8 @@ class Detections(Message, kw_only=True):
 
 
 class CycleImage(ArrayMessage, kw_only=True):
+    """Not published for a cycle with a fault."""
+
     cycle: int
     last_frame_id: int
     end_ns: int

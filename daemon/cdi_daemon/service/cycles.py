@@ -74,5 +74,5 @@ class CycleBuilder:
 def _log_row(take: Take, brightness: float) -> tuple:
     frame, mirror = take.frame, take.mirror
     optional = (np.nan if value is None else value for value in (frame.exposure_s, frame.flux, frame.angle_deg))
-    state = mirror.probe, mirror.seq, mirror.time_ns, mirror.base_id
+    state = mirror.probe, mirror.seq, mirror.time_ns, (mirror.base_id + 2**63) % 2**64 - 2**63
     return frame.frame_id, frame.start_ns, frame.end_ns, *optional, brightness, *state

@@ -146,7 +146,7 @@ class Daemon:
         # The critical path ends here.
         self.health.count_cycle(detections.latency_us, detections.fault)
         maps, now_s = pipeline.conclude(builder.angle_deg), _clock()
-        if maps is not None:
+        if maps is not None and not detections.fault:  # a dark-hole loop would act on a wrong field
             self._publisher.send_images(detections, builder.last.mirror.base_id, maps, pipeline.instrument.shape)
         self._publisher.send_details(pipeline, detections, builder.rows, maps, now_s)
         self.sidelines.on_cycle(detections.cycle, builder.kept_cycle(detections, self.sidelines.resets), now_s)

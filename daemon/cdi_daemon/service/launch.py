@@ -1,5 +1,6 @@
 """The daemon as a process: signals, logging, scheduling and the garbage collector."""
 
+import atexit
 import gc
 import logging
 import os
@@ -39,6 +40,7 @@ def serve(settings_path: Path | None, options: dict[str, Any]) -> None:
     from cdi_daemon.workers.calibration import early_worker
 
     calibration_worker = early_worker()
+    atexit.register(calibration_worker.close)  # in case the settings are refused
     from cdi_daemon.service.daemon import Daemon
     from cdi_daemon.service.setup import load_setup
     from cdi_daemon.settings import read_settings

@@ -33,8 +33,8 @@ def _outcome(work: Any, task: object) -> tuple[object, str | None]:
 
 def main(folder: str) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd signals every process; the daemon has last words to record
-    threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
     socket = sockets.bind(zmq.DEALER, f"ipc://{folder}/w", sndhwm=0)
+    threading.Thread(target=_end_with_parent, args=(folder,), daemon=True).start()
     work = None
     while True:
         kind, *parts = sockets.receive_parts(socket)

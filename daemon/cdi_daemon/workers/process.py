@@ -1,5 +1,6 @@
 """A supervised child process that runs one job on a queue of tasks, and never makes its parent wait."""
 
+import contextlib
 import functools
 import os
 import pickle
@@ -7,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -144,4 +146,5 @@ class Worker:
 
     def close(self) -> None:
         self._kill()
-        self._process.wait()
+        with contextlib.suppress(RuntimeError):  # no thread can start while Python exits, and none is needed
+            threading.Thread(target=self._process.wait, daemon=True).start()
