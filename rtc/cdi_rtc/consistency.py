@@ -8,8 +8,8 @@ from cdi_rtc.estimator import Calibration, FieldEstimator
 from cdi_rtc.jit import kernel
 
 _SAMPLES = 300
-# Shares of the flicker and of the pixels. Gains 20% off leave a few per cent of the flicker unexplained, unrelated frames
-# a half or more, and a calibration that still holds next to none.
+# Shares of the flicker and of the pixels. Gains 20% off leave a few per cent of the flicker unexplained, unrelated
+# frames a half or more, and a calibration that still holds next to none.
 _MOST_AS_MODELLED = 0.25, 0.2
 _MOST_AS_CALIBRATED = 0.05, 0.06
 _GAINS = (0.5, 2.0)

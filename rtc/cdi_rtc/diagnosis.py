@@ -21,7 +21,7 @@ from cdi_rtc.suspects import Suspect, suspects
 _MOST_MODEL_ERROR = 0.18
 _SUSPECTS_AT_ONCE = 64
 _LEAST_PIXELS = 32
-_LANCZOS_PX = 4
+_SINC_REACH_PX, _KAISER_BETA = 4, 5
 _TIED_COST = 0.05
 _NOISE_COST = 0.65  # the mean cost of a perfect model, where noise outweighs its tolerance
 
@@ -43,10 +43,11 @@ class Averages(NamedTuple):
 
 
 def fields_at(fields: NDArray, places_px: NDArray) -> NDArray:
-    """(..., n): complex images at places (n, 2), by Lanczos interpolation; 0 outside them."""
+    """(..., n): complex images at places (n, 2), by a windowed sinc; 0 outside them."""
     sides = np.array(fields.shape[:0:-1])
-    taps = np.floor(places_px).astype(int) + np.arange(1 - _LANCZOS_PX, 1 + _LANCZOS_PX)[:, None, None]
-    weights = (np.sinc(taps - places_px) * np.sinc((taps - places_px) / _LANCZOS_PX)).astype(np.float32)
+    taps = np.floor(places_px).astype(int) + np.arange(1 - _SINC_REACH_PX, 1 + _SINC_REACH_PX)[:, None, None]
+    window = np.i0(_KAISER_BETA * np.sqrt(1 - ((taps - places_px) / _SINC_REACH_PX) ** 2))
+    weights = (np.sinc(taps - places_px) * window).astype(np.float32)
     weights *= (np.abs(places_px - (sides - 1) / 2) <= sides / 2) / weights.sum(0)
     taps = taps.clip(0, sides - 1)
     values = np.zeros((len(fields), len(places_px)), np.complex64)

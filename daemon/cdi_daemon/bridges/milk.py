@@ -48,7 +48,7 @@ def _stream(name: str) -> Reopening[Any]:
             raise InputError(f"{name} is on a GPU; the bridge needs a stream in main memory")
         return image
 
-    return Reopening(connect, lambda: path.stat().st_ino)
+    return Reopening(connect, lambda: (path.stat().st_ino, path.stat().st_size))
 
 
 def _values(image: Any) -> NDArray:

@@ -54,7 +54,7 @@ class Link:
             self.show(0)  # which wipes the word of any earlier refusal
         self._asked.probe = probe if shape is None or probe == 0 else probe + _OTHER_SHAPES * (1 if probe > 0 else -1)
         self._asked.with_array(self._instrument.mirror_shape(probe) if shape is None else shape)
-        first_id, deadline_s = self._send(), time.monotonic() + self._timeout_s
+        first_id, deadline_s = self._send(), time.monotonic() + self._timeout_s + _RENEWAL_S
         while True:
             self._listen()
             state = self.state
@@ -62,8 +62,10 @@ class Link:
                 break
             if probe and state and state.refused:
                 raise Declined(f"the controller refuses probe {probe:+d}: {state.refused}")
+            if state and state.owner not in ("", self._asked.owner):
+                raise InputError("another program holds the mirror; stop it, or pause it with `cdi-daemon ctl pause`")
             if time.monotonic() > deadline_s:
-                raise InputError(self._why_not_obeyed())
+                raise InputError("the controller does not answer commands; check --command and --keys")
         if state.clipped:
             raise Declined(f"the mirror clips probe {probe:+d}: make it smaller, or move it to actuators with room")
         return state
@@ -114,11 +116,6 @@ class Link:
             hint = "; the camera is turned by 90 degrees or transposed against the model" if turned else ""
             raise InputError(f"the frames are {frame.shape}, but the instrument is {self._instrument.shape}{hint}")
         return frame
-
-    def _why_not_obeyed(self) -> str:
-        if self.state and self.state.owner not in ("", self._asked.owner):
-            return "another program holds the mirror; stop the daemon, or pause it with `cdi-daemon ctl pause`"
-        return "the controller does not answer commands; check --command and --keys"
 
 
 @contextlib.contextmanager

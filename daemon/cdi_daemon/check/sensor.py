@@ -41,7 +41,7 @@ def measure_sensor(link: Link, instrument: Instrument, settle_s: float) -> Senso
     limit = camera.saturation_counts or np.inf
     noisy = (runs[0][0] != runs[0][1]).any()  # without noise, a symmetric image repeats its highest value too
     if noisy and 0 < highest < limit and np.count_nonzero(steadily_above == highest) >= _PILE_UP_PIXELS:
-        limit = highest
+        limit = float(highest)
     share = float(np.mean(steadily_above[instrument.region] >= limit))
     saturation = _saturation_finding(camera, limit, share, float(steadily_above[instrument.region].max()))
     camera = replace(camera, saturation_counts=limit if limit < np.inf else None)
@@ -51,9 +51,8 @@ def measure_sensor(link: Link, instrument: Instrument, settle_s: float) -> Senso
 
 
 def _saturation_finding(stated: Camera, limit: float, share: float, brightest: float) -> Finding:
-    advice = [f"The camera saturates at {limit:g} counts: set SATURATE."] * (
-        limit < (stated.saturation_counts or np.inf)
-    )
+    is_news = limit < (stated.saturation_counts or np.inf)
+    advice = [f"The camera saturates at {limit:g} counts: set SATURATE."] if is_news else []
     if share > 0:
         advice.append("Shorten the exposure: saturated pixels are left out.")
         return Finding("saturation", f"{share:.2%} of the search region, at {limit:g} counts", " ".join(advice))

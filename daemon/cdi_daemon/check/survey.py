@@ -29,7 +29,8 @@ class Survey:
 
     @property
     def findings(self) -> list[Finding]:
-        unseen = Finding("timing", "no probe shows in single frames", "Use larger probes or longer exposures.")
+        advice = "Use larger probes or longer exposures; if the mirror is slow, raise --longest-lag-s."
+        unseen = Finding("timing", "no probe shows in single frames", advice)
         return [*(self.timing.findings() if self.timing else [unseen]), *self.sensor.findings, *self.optics.findings]
 
 

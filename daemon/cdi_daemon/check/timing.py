@@ -109,7 +109,7 @@ def _timing_of(steps: list[_Step], weights: NDArray) -> Timing:
     period_s = _period_s(steps)
     exposure_s = min(steps[0].exposure_s or period_s, period_s)
     # A bridge may stamp starts whole frames early, for safety; the exposure ends with the last of those periods.
-    periods = max(math.floor(np.percentile(ends_s - starts_s, 25) / period_s + 0.2), 1)
+    periods = max(math.floor(np.percentile(ends_s - starts_s, 10) / period_s + 0.2), 1)
     early_s = periods * period_s - exposure_s if np.median(ends_s - starts_s) > 0.8 * period_s else 0.0
     lag_s, settling_s = _fit_ramp(starts_s + early_s, exposure_s, done)
 
