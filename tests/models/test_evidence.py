@@ -139,6 +139,12 @@ def test_a_search_finds_a_faint_planet_in_the_ring_of_a_bright_one_and_nothing_e
     assert found.field_ln_bayes == pytest.approx(found.ln_odds(real[0]))
 
 
+def test_a_search_skips_the_rings_in_which_the_field_turns_too_little():
+    data = sequence()
+    searched = np.isfinite(search(AngularScene(replace(data, angles_deg=data.angles_deg / 10))).ln_bayes)
+    assert searched[28, 30 + 20] and not searched[28, 30 + 10]
+
+
 def incoherent_map(seed):
     """Half a dark hole with uneven depth, holding white noise and smooth errors."""
     rng, depth = np.random.default_rng(seed), np.linspace(1, 3, 70) * 1e-8

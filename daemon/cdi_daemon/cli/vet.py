@@ -101,7 +101,10 @@ def command(
 
     candidates = found.candidates if found and not places else [vetted[place] for place in places]
     rows = evidence_rows(candidates, scene.star, None if places else found)
-    record = {name: str(path) for name, path in files.items() if path} | {"method": method, "seed": seed}
+    record: dict[str, Any] = {name: str(path) for name, path in files.items() if path} | {
+        "method": method,
+        "seed": seed,
+    }
     record |= asdict(settings) | {"star_x_px": scene.star.real, "star_y_px": scene.star.imag}
     if output:
         write_table(output, rows, record)

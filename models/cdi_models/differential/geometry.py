@@ -58,7 +58,7 @@ def sample_turned(frames: NDArray, centres: ArrayLike, turns: NDArray, offsets: 
     """Frame i at `centres[i] + turns[i] * offsets`, as (frames, *offsets.shape). NaN near a NaN or the edge."""
     out = np.empty((len(frames), offsets.size), np.float32)
     _sample(
-        np.require(frames, np.float32, "CW"),
+        np.require(frames, np.float32, ["C", "W"]),
         np.full(len(frames), centres, complex),
         np.array(turns, complex),
         np.array(offsets, complex).ravel(),

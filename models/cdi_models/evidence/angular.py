@@ -17,6 +17,8 @@ from cdi_models.evidence.scene import NoData, Residuals, StampLayout, require_in
 from cdi_models.evidence.stamp import Source, Stamp
 from cdi_rtc.errors import InputError
 
+Zone = tuple[float, float, float]  # an annulus's edges, and the separation for which its references are chosen
+
 _INNER_FWHM = 1.0  # nearer than this, a coronagraph or saturation leaves nothing of a source
 
 
@@ -43,29 +45,37 @@ class AngularScene:
             self.fwhm_px, self.settings.priors, self.settings.stamp_px, self.settings.check_noise
         )
         self._aligned = AlignedImages(sequence)
-        self._last: tuple[tuple[float, float, float], Annulus, Residuals, ForwardModel] | None = None
+        self._last: dict[Zone, tuple[Annulus, Residuals, ForwardModel] | str] = {}
 
-    def _zone_px(self, separation_px: float) -> tuple[float, float, float]:
-        """The inner and outer edges of the annulus, and the separation for which its references are chosen."""
+    def _zone_px(self, separation_px: float) -> Zone:
         if self.settings.annulus_px:
             return *self.settings.annulus_px, sum(self.settings.annulus_px) / 2
         middle_px = (separation_px // self.fwhm_px + 0.5) * self.fwhm_px
         reach_px = np.sqrt(2) * self._layout.half * self._layout.step_px + self.fwhm_px
         return max(middle_px - reach_px, _INNER_FWHM * self.fwhm_px), middle_px + reach_px, middle_px
 
+    def _subtracted(self, zone: Zone) -> tuple[Annulus, Residuals, ForwardModel]:
+        if zone not in self._last:
+            self._last.clear()
+            try:
+                annulus = Annulus(self._aligned, *zone[:2], self.settings.klip, zone[2])
+                self._last[zone] = annulus, Residuals(annulus.image, self.star, self._layout), ForwardModel(annulus)
+            except InputError as error:  # other rings may still turn far enough
+                self._last[zone] = str(error)
+        if isinstance(outcome := self._last[zone], str):
+            raise NoData(outcome)
+        return outcome
+
     def stamp(self, x_px: float, y_px: float, restored: Source | None = None) -> Stamp:
         require_inside(x_px, y_px, self.shape)
         separation_px = abs(complex(x_px, y_px) - self.star)
-        inner_px, outer_px, middle_px = zone = self._zone_px(separation_px)
+        inner_px, outer_px, _ = zone = self._zone_px(separation_px)
         if not inner_px <= separation_px <= outer_px:
             raise NoData(
                 f"{x_px:g},{y_px:g} is {separation_px:.1f} px from the star, outside the annulus of "
                 f"{inner_px:.1f} to {outer_px:.1f} px"
             )
-        if self._last is None or self._last[0] != zone:
-            annulus = Annulus(self._aligned, inner_px, outer_px, self.settings.klip, middle_px)
-            self._last = zone, annulus, Residuals(annulus.image, self.star, self._layout), ForwardModel(annulus)
-        _, annulus, residuals, forward_model = self._last
+        annulus, residuals, forward_model = self._subtracted(zone)
         source = (complex(*restored[:2]) if restored else complex(x_px, y_px)) - self.star
         nearest = complex(round(x_px), round(y_px)) - self.star
         responses = forward_model.responses(source, nearest, self._layout.reach_px)

@@ -106,11 +106,11 @@ def _significant(profile: NDArray) -> tuple[int, int]:
     return max(matter[0] - 1, 0), min(matter[-1] + 1, len(profile) - 1)
 
 
-def _closed_in(stamp: Stamp) -> tuple[NDArray, NDArray, range]:
-    """The ranges of x, y and length that hold the planet's posterior."""
+def _closed_in(stamp: Stamp) -> tuple[NDArray, range]:
+    """The bounds of x and of y, and the lengths, that hold the planet's posterior."""
     box = stamp.position_prior
     while True:
-        xs_px, ys_px = np.linspace(*box.T, _COARSE_NODES, axis=1)
+        xs_px, ys_px = np.linspace(box[:, 0], box[:, 1], _COARSE_NODES, axis=1)
         parabolas = _Parabolas(stamp, xs_px, ys_px)
         lengths = parabolas.planet_lengths()
         ln_planet = parabolas.grid(lengths[::2]).ln_planet(stamp.priors.contrast).max(axis=0)
@@ -118,7 +118,7 @@ def _closed_in(stamp: Stamp) -> tuple[NDArray, NDArray, range]:
             [xs_px[[*_significant(ln_planet.max(axis=0))]], ys_px[[*_significant(ln_planet.max(axis=1))]]]
         )
         if (np.ptp(tighter, axis=1) > 0.55 * np.ptp(box, axis=1)).all() or np.ptp(tighter, axis=1).min() < 1e-6:
-            return tighter[0], tighter[1], lengths
+            return tighter, lengths
         box = tighter
 
 
@@ -158,9 +158,9 @@ def _posterior_samples(grid: _Grid, prior: Range, rng: np.random.Generator) -> N
 
 def integrate(stamp: Stamp, rng: np.random.Generator) -> Evidence:
     """Both evidences. `rng` only draws the posterior's samples."""
-    x_range, y_range, lengths = _closed_in(stamp)
-    grid = _Parabolas(stamp, np.linspace(*x_range, _FINE_NODES), np.linspace(*y_range, _FINE_NODES)).grid(lengths)
-    share = grid.length_share * np.ptp(x_range) * np.ptp(y_range) / (2 * stamp.priors.shift_px) ** 2
+    box, lengths = _closed_in(stamp)
+    grid = _Parabolas(stamp, *np.linspace(box[:, 0], box[:, 1], _FINE_NODES, axis=1)).grid(lengths)
+    share = grid.length_share * np.ptp(box, axis=1).prod() / (2 * stamp.priors.shift_px) ** 2
     in_place = _Parabolas(stamp, np.array([stamp.x_px]), np.array([stamp.y_px]))
     noise = in_place.grid(in_place.noise_lengths())
     return Evidence(

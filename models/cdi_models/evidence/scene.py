@@ -27,9 +27,14 @@ class NoData(InputError):
 class Scene(Protocol):
     """What can be vetted. Positions are pixels of an image of `shape`."""
 
-    star: complex
-    shape: tuple[int, int]
-    fwhm_px: float
+    @property
+    def star(self) -> complex: ...
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def fwhm_px(self) -> float: ...
 
     def stamp(self, x_px: float, y_px: float, restored: Source | None = None) -> Stamp:
         """Raises `NoData` if there is none to cut. `restored`, taken out by `without`, is put back as its model."""

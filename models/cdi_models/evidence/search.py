@@ -53,16 +53,22 @@ def _fill(ln_bayes: NDArray, scene: Scene, wanted: NDArray, progress: Progress) 
     half = max(int(scene.fwhm_px / 2), 1)
     side, (rows, columns) = 2 * half + 1, np.nonzero(wanted)
     cells = np.unique(np.column_stack([columns, rows]) // side, axis=0) * side
-    members = {}
+    members, first_cause = {}, ""
     for left, top in cells:
         ys, xs = np.nonzero(wanted[top : top + side, left : left + side])
         middle = np.hypot(xs - xs.mean(), ys - ys.mean()).argmin()
         members[int(left + xs[middle]), int(top + ys[middle])] = left + xs, top + ys
     for x, y in progress(sorted(members, key=lambda cell: abs(complex(*cell) - scene.star))):
         xs, ys = members[x, y]
-        with suppress(NoData):
-            box = ln_bayes_at(scene.stamp(x, y), np.arange(xs.min(), xs.max() + 1), np.arange(ys.min(), ys.max() + 1))
-            ln_bayes[ys, xs] = box[ys - ys.min(), xs - xs.min()]
+        try:
+            stamp = scene.stamp(x, y)
+        except NoData as error:
+            first_cause = first_cause or str(error)
+            continue
+        box = ln_bayes_at(stamp, np.arange(xs.min(), xs.max() + 1), np.arange(ys.min(), ys.max() + 1))
+        ln_bayes[ys, xs] = box[ys - ys.min(), xs - xs.min()]
+    if np.isnan(ln_bayes).all():
+        raise NoData(f"there is nowhere to search: {first_cause or 'the field is too small'}")
 
 
 def _peaks(ln_bayes: NDArray) -> list[complex]:
@@ -83,8 +89,6 @@ def search(scene: Scene, vet: Callable[[Scene, float, float], Evidence] = vet, p
     open_to_change = np.ones(scene.shape, bool)
     for _ in range(_PASSES):
         _fill(result.ln_bayes, scene, wanted & open_to_change, progress)
-        if not result.area_px:
-            raise NoData("there is too little data to search anywhere")
         doubtful, wanted = list[Evidence](), np.zeros(scene.shape, bool)
         for peak in _peaks(result.ln_bayes):
             known = np.array([complex(*found.source[:2]) for found in sure + doubtful])
