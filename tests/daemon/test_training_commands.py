@@ -26,10 +26,10 @@ def bench():
 
 @pytest.fixture(autouse=True)
 def files(bench, tmp_path, monkeypatch):
-    """An instrument without FIELDS, twelve planet-free speckle fields, a cycle with a planet, and a model."""
+    """An instrument without FIELDS, 60 planet-free speckle fields, a cycle with a planet, and a model."""
     monkeypatch.chdir(tmp_path)
     write_instrument(replace(bench.instrument, fields=None), Path("bench.fits"))
-    write_frames(Path("empty.fits"), (speckle_cycle(bench, 70, index) for index in range(12)))
+    write_frames(Path("empty.fits"), (speckle_cycle(bench, 70, index) for index in range(60)))
     planet = 1e-3 * point_source(bench.instrument.psf, bench.instrument.shape, 43.3, 11.6)
     write_frames(Path("planet.fits"), [speckle_cycle(bench, 71, 0) + planet])
     write_model(trained_model(), Path("model.json"))
@@ -44,7 +44,7 @@ def table(path):
 
 
 def test_a_model_trained_on_recordings_finds_a_planet_and_is_tested_on_other_fields():
-    assert "9 for training, 2 for validation, 1 for test" in run(f"{TRAIN} --workers 1 --output own.json")
+    assert "39 for training, 12 for validation, 9 for test" in run(f"{TRAIN} --workers 1 --output own.json")
     assert not Path("own.json.campaign").exists()
     run("detect planet.fits --instrument bench.fits --model own.json --output found.csv")
     [found] = [row for row in table("found.csv") if row["label"] == "planet"]
@@ -111,7 +111,7 @@ def test_a_model_saved_by_an_editor_is_read():
         ("evaluate --model model.json --bench small", "trained for"),
         ("evaluate --model model.json --output model.json", "is a file"),
         (f"explain --model model.json {RECORDED} --at 500,3", "no candidate"),
-        (f"explain --model model.json {RECORDED} --at 5,3 --cycle 12", "no cycle 12"),
+        (f"explain --model model.json {RECORDED} --at 5,3 --cycle 60", "no cycle 60"),
         ("explain --model model.json --plot ranks.txt", "must end in"),
     ],
 )

@@ -6,6 +6,8 @@ import os
 import platform
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from importlib import metadata
 from pathlib import Path
 
@@ -14,6 +16,19 @@ import platformdirs
 
 from cdi_rtc.errors import InputError
 from cdi_rtc.trees import Forest
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """TL2cgen prints its progress, and its older Treelite warns of ours from C++. Failures come as exceptions."""
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere):
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 def _build(forest: Forest, library: Path) -> None:
@@ -25,7 +40,7 @@ def _build(forest: Forest, library: Path) -> None:
     if toolchain is None:
         raise InputError("compiled trees need gcc or clang, and neither is on the PATH; walked trees need no compiler")
     library.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
+    with tempfile.TemporaryDirectory(dir=library.parent) as scratch, _silenced():
         built = Path(scratch, library.name)
         tl2cgen.export_lib(to_treelite(forest), toolchain, built, nthread=1)
         built.replace(library)
