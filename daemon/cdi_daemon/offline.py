@@ -1,6 +1,7 @@
 """Runs the loop's pipeline over cycles that are already on disk."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -17,7 +18,6 @@ from cdi_rtc.instrument import Instrument
 from cdi_rtc.pipeline import Pipeline
 from cdi_rtc.results import Label, Maps, in_whole_frame
 
-_MOST_FAULTS = 5
 _MOST_WORKERS = 8
 _LEAST_CYCLES_PER_WORKER = 3
 
@@ -74,12 +74,14 @@ class Job:
             pipeline.add(probe, counts, brightness)
         candidates, calibration = pipeline.finish(cycle.angle_deg, self.independent), pipeline.calibration
         probe_errors = None if calibration is None else np.column_stack([calibration.gains, calibration.offsets])
-        result = CycleResult(index, cycle.angle_deg, candidates, pipeline.fault, probe_errors)
+        exposures, fault = pipeline.detector.exposures, pipeline.fault
+        if not len(candidates) and np.isnan(exposures.intensity).all():
+            fault = "every pixel of the region is NaN, bad or saturated"
+        result = CycleResult(index, cycle.angle_deg, candidates, fault, probe_errors)
         if not self.with_maps:
             return result
-        exposures = pipeline.detector.exposures
         raw = in_whole_frame(exposures.intensity[0 if has_unprobed else 1], exposures.window, pipeline.instrument.shape)
-        return replace(result, maps=None if pipeline.fault else pipeline.detector.maps(), raw=raw)
+        return replace(result, maps=None if fault else pipeline.detector.maps(), raw=raw)
 
 
 @dataclass
@@ -89,9 +91,8 @@ class Tally:
     cycles: int = 0
     labels: NDArray = field(default_factory=lambda: np.zeros(len(Label), int))
     cycles_with_planets: int = 0
-    faulty_cycles: int = 0
-    faults: Counter[str] = field(default_factory=Counter)  # the first few kinds
-    first_faulty: dict[str, int] = field(default_factory=dict)
+    _faults: Counter[str] = field(default_factory=Counter)  # by kind: their text, less its numbers
+    _first_faulty: dict[str, tuple[int, str]] = field(default_factory=dict)
     _calibrated: int = 0
     _summed_probe_errors: NDArray | float = 0.0
 
@@ -101,10 +102,9 @@ class Tally:
         self.labels += labels
         self.cycles_with_planets += bool(labels[Label.planet])
         if result.fault:
-            self.faulty_cycles += 1
-            if result.fault in self.faults or len(self.faults) < _MOST_FAULTS:
-                self.faults[result.fault] += 1
-                self.first_faulty.setdefault(result.fault, result.cycle)
+            kind = re.sub(r"[-+]?\d[\d.e]*", "", result.fault)
+            self._faults[kind] += 1
+            self._first_faulty.setdefault(kind, (result.cycle, result.fault))
         elif result.probe_errors is not None:
             self._calibrated += 1
             self._summed_probe_errors = self._summed_probe_errors + result.probe_errors
@@ -112,3 +112,9 @@ class Tally:
     @property
     def mean_probe_errors(self) -> NDArray | None:
         return np.asarray(self._summed_probe_errors) / self._calibrated if self._calibrated else None
+
+    def faults(self) -> Iterator[str]:
+        """A sentence for each kind."""
+        for kind, count in self._faults.most_common():
+            cycle, fault = self._first_faulty[kind]
+            yield f"no planet is reported from {count} of {self.cycles} cycles. In cycle {cycle}, {fault}"

@@ -143,6 +143,12 @@ def test_mirrored_frames_give_a_plain_message_and_no_planet(simulated):
     assert len(planets()) == 0
 
 
+def test_frames_with_no_usable_pixel_are_not_passed_as_empty_sky(simulated):
+    fits.writeto("frames.fits", simulated[1] * np.nan, overwrite=True)
+    outcome = detect("--maps m.fits")
+    assert "6 of 6 cycles" in outcome.err and "Measured gain" not in outcome.out
+
+
 def test_a_recording_is_searched_with_its_own_instrument(tmp_path):
     bench = noisy_bench()
     with live(bench.instrument, noisy_render(bench), f'record = "{tmp_path / "night"}"') as served:

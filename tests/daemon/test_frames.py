@@ -124,8 +124,9 @@ def test_a_folder_is_read_in_natural_order_with_its_exposures(tmp_path):
 
 def test_a_folder_may_hold_a_cycle_a_file(tmp_path):
     for index, cycle in enumerate(CUBE[:, 0]):
-        fits.writeto(tmp_path / f"{index}.fits", cycle)
-    assert np.array_equal(read(tmp_path), CUBE[:, 0])
+        write_frames(tmp_path / f"{index}.fits", [cycle], [10 * index])
+    with open_frames(tmp_path, BENCH) as frames:
+        assert np.array_equal(list(frames), CUBE[:, 0]) and frames.angles_deg.tolist() == [0, 10, 20, 30]
 
 
 @pytest.mark.parametrize(

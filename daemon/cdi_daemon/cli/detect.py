@@ -77,9 +77,8 @@ def command(
     print(
         _summary(tally, tracker), file=sys.stdout if output.is_file() and output.parent != Path("/dev") else sys.stderr
     )
-    for fault, count in tally.faults.items():
-        where = f"{count} of {tally.cycles} cycles (the first is {tally.first_faulty[fault]})"
-        print(f"cdi-daemon: no planet is reported from {where}: {fault}", file=sys.stderr)
+    for fault in tally.faults():
+        print(f"cdi-daemon: {fault}", file=sys.stderr)
 
 
 def _open(

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cdi_daemon.files.fits import FitsFile, Image, is_fits_name, number_in, open_fits
+from cdi_daemon.files.fits import FitsFile, Image, is_fits_name, number_in, open_fits, read_image
 from cdi_daemon.files.workspaces import Workspace, is_workspace_name
 from cdi_rtc.errors import InputError
 
@@ -99,7 +99,9 @@ def _folder(folder: Path, frame_shape: tuple[int, int]) -> Stack:
         raise InputError(f"{folder} holds no FITS files")
     with open_fits(paths[0]) as file:
         axes = _counting_axes(_frames_in(file, frame_shape).shape, frame_shape, str(paths[0]))
+        has_angles = file.find("ANGLES") is not None
     each = math.prod(axes)
+    angles = np.concatenate([read_image(path, extension="ANGLES").ravel() for path in paths]) if has_angles else None
 
     def part(index: int, start: int, stop: int) -> Planes:
         with open_fits(paths[index]) as file:
@@ -113,4 +115,4 @@ def _folder(folder: Path, frame_shape: tuple[int, int]) -> Stack:
         parts = [part(index, start, stop) for index in range(start // each, -(-stop // each))]
         return np.concatenate([frames for frames, _ in parts]), [seconds for _, some in parts for seconds in some]
 
-    return Stack(paths, _long_axes((len(paths), *axes)), planes)
+    return Stack(paths, _long_axes((len(paths), *axes)), planes, angles)
