@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 _CLIP_SIGMA = 3.0
-_VARIANCE_WITHIN_CLIP = 0.9733  # of a unit normal
+VARIANCE_OF_INLIERS = 0.9733  # of a unit normal
 _TAIL_START = 2.5
 
 
@@ -34,11 +34,15 @@ class Rings:
     def spread(self, profile: NDArray) -> NDArray:
         return np.interp(self.radius_px, self.radii_px, profile)
 
-    def scatter(self, maps: NDArray) -> NDArray:
-        """A map of the standard deviation of `maps` about zero, which outliers such as planets do not raise."""
+    def inliers(self, maps: NDArray) -> NDArray:
+        """The pixels that are measured and hold no outlier, such as a planet."""
         sigma = self.spread(np.sqrt(np.pi / 2) * self.mean(abs(maps), np.isfinite(maps)))
-        for _ in range(2):
-            sigma = self.spread(np.sqrt(self.mean(maps**2, abs(maps) <= _CLIP_SIGMA * sigma) / _VARIANCE_WITHIN_CLIP))
+        sigma = self.spread(np.sqrt(self.mean(maps**2, abs(maps) <= _CLIP_SIGMA * sigma) / VARIANCE_OF_INLIERS))
+        return abs(maps) <= _CLIP_SIGMA * sigma
+
+    def scatter(self, maps: NDArray) -> NDArray:
+        """A map of the standard deviation of `maps` about zero."""
+        sigma = np.sqrt(self.spread(self.mean(maps**2, self.inliers(maps))) / VARIANCE_OF_INLIERS)
         return np.where(sigma > 0, sigma, np.nan)
 
 

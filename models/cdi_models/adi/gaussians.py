@@ -14,7 +14,7 @@ from cdi_models.adi import matrices
 
 Array = Any  # of NumPy or PyTorch
 
-_RIDGE_OVER_TYPICAL_EIGENVALUE = 0.1
+_RIDGE_OVER_TYPICAL_EIGENVALUE = 0.5
 _LEAST_EIGENVALUE = 1e-3  # relative to the mean one; keeps single precision enough
 _MOST_SAMPLES_FOR_WOODBURY = 192
 

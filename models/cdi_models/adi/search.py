@@ -14,16 +14,15 @@ from threadpoolctl import threadpool_limits
 from cdi_models.adi.calibration import FalseAlarms, peaks
 from cdi_models.adi.fitting import Sources, fit
 from cdi_models.adi.mixture import Mixture
-from cdi_models.adi.results import Result, candidate_table, contrast_curve
+from cdi_models.adi.results import Result, candidate_table, contrast_curve, drawn
 from cdi_models.adi.sky import Scores, Sky
 from cdi_models.adi.speckles import Speckles
 from cdi_models.adi.throughput import expected_throughput, measure_errors
 from cdi_models.differential.sequence import Sequence
 from cdi_rtc.errors import InputError
-from cdi_rtc.psf import point_source
 
 MOST_SOURCES = 100
-MOST_SAMPLES = 1_000_000_000  # channels x frames x pixels, once the channels are aligned
+MOST_SAMPLES = 500_000_000  # channels x frames x pixels, once the channels are aligned
 LEAST_THRESHOLD = 3.0
 _FITTED_FROM_SNR = 4.5  # a source in the speckle estimate holds its own score down
 _MOST_ROUNDS = 4
@@ -63,7 +62,7 @@ def opened(sequence: Sequence, settings: SearchSettings) -> Iterator[Sky]:
     spectrum = check(sequence, settings)
     threads = settings.threads or min(os.cpu_count() or 1, _MOST_THREADS)
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
-        yield Sky(Speckles(sequence, pool if threads > 1 else None), spectrum)
+        yield Sky(Speckles(sequence, pool, threads), spectrum)
 
 
 def check(sequence: Sequence, settings: SearchSettings) -> NDArray:
@@ -110,8 +109,8 @@ def search(
     snr = np.fmax(contrasts / errors.contrast, first_snr if detector else 0)
     listed = (snr >= settings.threshold) & np.isfinite(errors.contrast)
     return Result(
-        last.snr + _images(sequence, sources.offsets, snr),
-        last.scores.snr * errors.everywhere + _images(sequence, sources.offsets, contrasts),
+        last.snr + drawn(sequence, sources.offsets, snr),
+        last.scores.snr * errors.everywhere + drawn(sequence, sources.offsets, contrasts),
         errors.everywhere,
         last.null,
         candidate_table(
@@ -160,13 +159,3 @@ def _new_peaks(sky: Sky, last: _Pass, known: NDArray, least_snr: float) -> NDArr
     offsets, heights = sky.offsets[at], last.snr[at]
     clear = abs(offsets[:, None] - known).min(axis=1, initial=np.inf) > sky.fwhm_px
     return offsets[clear & (heights > 0.3 * heights[clear].max(initial=0))][: MOST_SOURCES - len(known)]
-
-
-def _images(sequence: Sequence, offsets: NDArray, heights: NDArray) -> NDArray:
-    """The fitted sources drawn back into a map, as Gaussians: the PSF's rings would look like more sources."""
-    axis = np.arange(-(reach := int(2 * sequence.fwhm_px) + 2), reach + 1)
-    blob = 0.5 ** ((axis**2 + axis[:, None] ** 2) / (sequence.fwhm_px / 2) ** 2)
-    total = np.zeros(sequence.shape)
-    for at, height in zip((sequence.star + offsets).tolist(), heights, strict=True):
-        total += height * point_source(blob, sequence.shape, at.real, at.imag)
-    return total

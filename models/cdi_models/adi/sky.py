@@ -45,15 +45,15 @@ class Sky:
         # Turning and magnifying the other way smears real sources, and keeps the noise's memory from frame to frame.
         self.reversed_turns = speckles.zooms.max() / speckles.turns
         seen = ndimage.uniform_filter(speckles.seen.mean(axis=1, dtype=np.float32), (1, 3, 3))
-        self._searched, self._searched_reversed = (
+        self.searched, self.searched_reversed = (
             (self.total(seen, turns).mean(axis=0) >= sequence.frames / 2) & (abs(self.offsets) >= self.fwhm_px)
             for turns in (speckles.turns, self.reversed_turns)
         )
-        if not self._searched.any():
+        if not self.searched.any():
             raise InputError("no position beyond one FWHM from the star is measured in at least half of the frames")
 
     def total(self, images: NDArray, turns: NDArray, offsets: NDArray | None = None) -> NDArray:
-        """For each channel, the sum over the frames at north-up offsets. A channel may have one image for all frames."""
+        """For each channel, the sum over the frames at north-up offsets. One image may stand for all the frames."""
         speckles, offsets = self.speckles, self.offsets if offsets is None else offsets
         frames = np.broadcast_to(images if images.ndim == 4 else images[:, None], speckles.seen.shape)
         starts = range(0, frames.shape[1], _FRAMES_AT_ONCE)
@@ -74,8 +74,8 @@ class Sky:
     def scores(self, b: NDArray, a: NDArray) -> Scores:
         """The scatter is taken from both senses of rotation: halos and discs that turn with the sky show in one."""
         turns, backwards = self.speckles.turns, self.reversed_turns
-        summed_b, summed_a = self.summed_b(b, turns), np.where(self._searched, self.summed_a(a, turns), np.nan)
-        null = np.where(self._searched_reversed, self.summed_b(b, backwards), np.nan) / np.sqrt(
+        summed_b, summed_a = self.summed_b(b, turns), np.where(self.searched, self.summed_a(a, turns), np.nan)
+        null = np.where(self.searched_reversed, self.summed_b(b, backwards), np.nan) / np.sqrt(
             self.summed_a(a, backwards)
         )
         scatter = self.rings.scatter(np.array([summed_b / np.sqrt(summed_a), null]))

@@ -13,14 +13,14 @@ from cdi_models.adi import published
 from cdi_models.adi.gaussians import Algebra, noise_floor_ridge, whitened
 from cdi_models.adi.mixture import SCALES_PX, Mixture
 from cdi_models.adi.patches import OVERLAP, Tiling, gather, scatter
+from cdi_models.adi.stationary import StationaryNoise
 from cdi_models.differential.aligned import AlignedImages
 from cdi_models.differential.geometry import interpolation_matrix
 from cdi_models.differential.sequence import Sequence
 from cdi_rtc.errors import InputError
 
 _SAMPLES_AT_ONCE = 512  # of each patch of an orbit: keeps a batch in the processor's cache
-_FRAMES_AT_ONCE = 16
-_FILTER_REACH_FWHM = 2.5
+_FILTER_REACH_FWHM = 4
 
 
 class Speckles:
@@ -29,15 +29,17 @@ class Speckles:
     A source at north-up offset z from the star is at `star + turns[i] * z` in image i. Gaps hold zeros.
     """
 
-    def __init__(self, sequence: Sequence, pool: Executor | None = None) -> None:
+    def __init__(self, sequence: Sequence, pool: Executor, threads: int) -> None:
         aligned = AlignedImages(sequence)
         self.sequence, self.star, self.turns, self.zooms = sequence, aligned.star, aligned.turns, aligned.zooms
-        self.map: Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]] = pool.map if pool else map
+        self.map: Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]] = pool.map if threads > 1 else map
+        self._threads = threads
         self.shape = aligned.images.shape[1], aligned.images.shape[2]
         images = self.by_channel(aligned.images)
         self.seen = ~self.by_channel(aligned.missing) & (np.ptp(images, axis=1, keepdims=True) > 0)
         if not self.seen.any():
             raise InputError("no pixel of the cube changes from frame to frame")
+        self.ever_seen = self.seen.any(axis=(0, 1))
         self.gains = _gains(images, self.seen.any(axis=1), aligned.radius_px)
         self._counts = np.maximum(self.seen.sum(axis=(0, 1)), 1).astype(np.float32)
         self.residuals = np.zeros_like(aligned.images)
@@ -46,6 +48,9 @@ class Speckles:
         self._reach_px = int(np.ceil(max(sequence.psf.shape[1:]) // 2 * self.zooms.max()))
         reach_px = min(self._reach_px, int(_FILTER_REACH_FWHM * sequence.fwhm_px * self.zooms.max()))
         self.psfs = np.array([self._stamps(c, np.zeros(1), reach_px)[0] for c in range(sequence.channels)], np.float32)
+        self.padded = [fft.next_fast_len(max(side, reach_px + 1) + reach_px, real=True) for side in self.shape]
+        wrapped = np.pad(self.psfs, [(0, 0), *((0, side - 2 * reach_px - 1) for side in self.padded)])
+        self.matched_filters = fft.rfft2(np.roll(wrapped, -reach_px, axis=(1, 2))).conj()
 
     def by_channel(self, images: NDArray) -> NDArray:
         return images.reshape(self.sequence.channels, self.sequence.frames, *images.shape[1:])
@@ -70,14 +75,11 @@ class Speckles:
         By default a is the variance of b over the frames. That is what h' C^-1 h would be if C were known and no
         patches overlapped, and it stays true when neither holds.
         """
-        b = self.by_channel(self._whitened(residuals, mixture, self.seen.any(axis=(0, 1)) if near is None else near))
-        starts = range(0, self.sequence.frames, _FRAMES_AT_ONCE)
-        list(
-            self.map(
-                partial(self._filter, b), [(c, slice(t, t + _FRAMES_AT_ONCE)) for c in range(len(b)) for t in starts]
-            )
-        )
+        near = self.ever_seen if near is None else near
         if not mixture.published:
+            noise = self.stationary_noise(residuals)
+            whitened = self._whitened(noise.whitened.reshape(residuals.shape), mixture, near)
+            b = self._matched(noise.transposed(self.by_channel(whitened)))
             return b, np.einsum("ctyx,ctyx->cyx", b, b) / self.sequence.frames
         a = [
             sum(
@@ -86,7 +88,12 @@ class Speckles:
             )
             for psf in self.psfs
         ]
+        b = self._matched(self.by_channel(self._whitened(residuals, mixture, near)))
         return b, np.array(a) * self.gains[:, 0] ** 2
+
+    def stationary_noise(self, residuals: NDArray) -> StationaryNoise:
+        fwhm_px = self.sequence.fwhm_px * self.zooms.mean()
+        return StationaryNoise(self.by_channel(residuals), self.ever_seen, fwhm_px, self._threads)
 
     def _add(self, residuals: NDArray, light: NDArray) -> None:
         """Add `light`, which is used up, as the residuals hold it. All channels share a mean: that is the SDI."""
@@ -118,13 +125,16 @@ class Speckles:
                 tiling.add_unbinned(summed, total)
         return total
 
-    def _filter(self, images: NDArray, part: tuple[int, slice]) -> None:
-        """Correlate some of the whitened images with their PSF, in place."""
-        psf, reach_px = self.psfs[part[0]], self.psfs.shape[1] // 2
-        padded = [fft.next_fast_len(max(side + reach_px, len(psf)), real=True) for side in self.shape]
-        spectra = fft.rfft2(images[part] * self.seen[part] * self.gains[part[0]], padded)
-        spectra *= fft.rfft2(psf[::-1, ::-1], padded)
-        images[part] = fft.irfft2(spectra, padded)[:, reach_px:, reach_px:][:, : self.shape[0], : self.shape[1]]
+    def _matched(self, images: NDArray) -> NDArray:
+        """Whitened images correlated with their channel's PSF, in place."""
+        for frames, seen, gain, matched in zip(images, self.seen, self.gains, self.matched_filters, strict=True):
+            frames *= seen
+            frames *= gain
+            spectra = fft.rfft2(frames, self.padded, workers=self._threads)
+            spectra *= matched
+            filtered = fft.irfft2(spectra, self.padded, overwrite_x=True, workers=self._threads)
+            frames[:] = filtered[:, : self.shape[0], : self.shape[1]]
+        return images
 
 
 def _whiten(bins: NDArray, mixture: Mixture, scale_px: int, corners: NDArray) -> NDArray:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cdi_models.adi.calibration import Rings
 from cdi_models.adi.fitting import Sources, cross
 from cdi_models.adi.mixture import Mixture
 from cdi_models.adi.sky import Scores, Sky
@@ -28,7 +29,7 @@ def expected_throughput(scores: Scores) -> NDArray:
 
 
 def probes(sky: Sky, snr: NDArray, avoided: NDArray) -> NDArray:
-    """Offsets on a spiral over the searched pixels, as far as it can from the tracks of the `avoided` and their twins."""
+    """Offsets on a spiral over the searched pixels, clear of the `avoided` and of their mirror images."""
     chosen: list[complex] = []
     radius_px, last_px = abs(sky.offsets)[np.isfinite(snr)].min() + 0.4 * sky.fwhm_px, sky.rings.radii_px[-1]
     while radius_px < last_px:
@@ -60,14 +61,15 @@ def measure_errors(sky: Sky, mixture: Mixture, clean: NDArray, b: NDArray, score
     curvature = (2 - gained[:count, 1:].reshape(-1, 2, 2).sum(axis=2) / gained[:count, :1]) / step_px**2
     widths_px = 1 / np.sqrt(np.maximum(curvature, 1 / sky.fwhm_px**2))
     excess = np.log(errors * sky.at(expected_throughput(scores) / unit_error, offsets))
-    profile = _smooth(abs(offsets), excess, sky.rings.radii_px, sky.fwhm_px)
+    profile = smooth_profile(abs(offsets), excess, sky.rings)
     return Errors(
         unit_error / expected_throughput(scores) * np.exp(sky.rings.spread(profile)), errors[:count], widths_px
     )
 
 
-def _smooth(radii_px: NDArray, values: NDArray, wanted_px: NDArray, fwhm_px: float) -> NDArray:
-    known = np.isfinite(values)
+def smooth_profile(radii_px: NDArray, values: NDArray, rings: Rings) -> NDArray:
+    """A value for each ring from a few scattered ones."""
+    known, wanted_px, fwhm_px = np.isfinite(values), rings.radii_px, rings.fwhm_px
     if not known.any():
         return np.full(len(wanted_px), np.nan)
     apart = np.log((wanted_px[:, None] + fwhm_px) / (radii_px[known] + fwhm_px)) / 0.2

@@ -5,6 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from cdi_rtc.errors import InputError
+
+MOST_SAMPLES = 400_000_000  # one channel's screens and fields take as much memory as eight channels' frames
+
 
 @dataclass(frozen=True, kw_only=True)
 class Conditions:
@@ -15,6 +19,7 @@ class Conditions:
     wavelengths_nm: tuple[float, ...] = (1593.0,)
     sampling_px: float = 3.4  # pixels per lambda/D at the first wavelength
     rotation_deg: float = 40.0
+    given_angles_deg: tuple[float, ...] | None = None  # one for each frame, in place of `rotation_deg`
     obscuration: float = 0.15
     coronagraph_leak: float = 0.03  # fraction of the star's amplitude that gets through; 1 is no coronagraph
     static_nm: float = 30.0
@@ -22,6 +27,7 @@ class Conditions:
     fast_nm: float = 3.0  # quasi-static too, but renewed every `fast_lifetime` frames
     fast_lifetime: float = 4.0
     amplitude_error: float = 0.02
+    asymmetry: float = 0.4  # changing errors of amplitude over those of phase; they spoil the speckles' symmetry
     atmosphere_nm: float = 70.0
     atmosphere_screens: float = 300.0  # independent screens in one exposure
     seeing_scatter: float = 0.2  # of the logarithm of the atmospheric residual, between frames
@@ -29,10 +35,19 @@ class Conditions:
     jitter_lod: float = 0.02
     peak_photons: float = 2e7
     background_noise: float = 2e-6
+    sky_drift: float = 0.3  # smooth, slowly changing background, over `background_noise`
+
+    def __post_init__(self) -> None:
+        if not 300 <= min(self.wavelengths_nm) <= max(self.wavelengths_nm) <= 20_000:
+            raise InputError("simulated wavelengths must lie between 0.3 and 20 micrometres")
+        if max(len(self.wavelengths_nm), 8) * self.frames * self.size_px**2 > MOST_SAMPLES:
+            raise InputError(f"{self.frames} frames of {self.size_px} px are too many to simulate at once")
 
     @property
     def angles_deg(self) -> np.ndarray:
         """Parallactic angles through the meridian, where the field turns fastest."""
+        if self.given_angles_deg is not None:
+            return np.array(self.given_angles_deg)
         return self.rotation_deg / 2 * np.arctan(np.linspace(-0.8, 0.8, self.frames)) / np.arctan(0.8)
 
 
@@ -52,6 +67,7 @@ def random_conditions(rng: np.random.Generator, **fixed: Any) -> Conditions:
         fast_nm=between(1, 6),
         fast_lifetime=between(1, 10),
         amplitude_error=between(0.005, 0.04),
+        asymmetry=rng.uniform(0.1, 1),
         atmosphere_nm=between(40, 110),
         atmosphere_screens=between(100, 2000),
         seeing_scatter=between(0.05, 0.35),
@@ -59,5 +75,6 @@ def random_conditions(rng: np.random.Generator, **fixed: Any) -> Conditions:
         jitter_lod=between(0.005, 0.05),
         peak_photons=between(3e6, 3e8),
         background_noise=between(5e-7, 2e-5),
+        sky_drift=between(0.1, 2),
     )
     return replace(drawn, **fixed)

@@ -31,7 +31,7 @@ def observe(conditions: Conditions, rng: np.random.Generator) -> Observation:
     quasi_static_nm = _quasi_static_nm(conditions, telescope, rng)
     power = _atmosphere_power(conditions, telescope, rng)
     atmosphere_nm = telescope.screens(power, rng)
-    pupil = telescope.pupil * (1 + conditions.amplitude_error * telescope.power_law(-1.0, 1, rng))
+    pupil = telescope.pupil * (1 + conditions.amplitude_error * telescope.power_law(-1.0, 1, rng).real)
     transmission = np.exp(0.1 * conditions.seeing_scatter * _drifting(rng.normal(size=conditions.frames), 10))
     cube, psfs = [], []
     for wavelength_nm in conditions.wavelengths_nm:
@@ -46,7 +46,8 @@ def observe(conditions: Conditions, rng: np.random.Generator) -> Observation:
         flicker = (abs(static + turbulent) ** 2 - abs(static) ** 2 - halo) / np.sqrt(conditions.atmosphere_screens)
         light = np.maximum(abs(static) ** 2 + halo + flicker, 0) * transmission[:, None, None]
         noise = np.sqrt(light / conditions.peak_photons + conditions.background_noise**2)
-        cube.append((light + noise * rng.standard_normal(light.shape, np.float32)).astype(np.float32))
+        light += noise * rng.standard_normal(light.shape, np.float32) + _sky(conditions, rng)
+        cube.append(light.astype(np.float32))
         psfs.append(abs(telescope.focus(telescope.pupil, sampling_px, telescope.psf_size_px)) ** 2)
     return Observation(np.array(cube), conditions.angles_deg, np.array(psfs), np.array(conditions.wavelengths_nm))
 
@@ -60,15 +61,16 @@ class _Telescope:
         radius = 2 * np.hypot(self.axis, self.axis[:, None])
         rim = np.minimum(1 - radius, radius - conditions.obscuration)
         self.pupil = np.clip(rim * self.side / 2 + 0.5, 0, 1)
-        self.leak = conditions.coronagraph_leak
+        self.leak, self.asymmetry = conditions.coronagraph_leak, conditions.asymmetry
         self.frequency_lod = fft.fftfreq(2 * self.side, 1 / self.side).astype(np.float32)
         widest_px = conditions.sampling_px * max(conditions.wavelengths_nm) / conditions.wavelengths_nm[0]
         self.psf_size_px = 2 * round(_PSF_RADIUS_LOD * widest_px) + 1
 
     def screens(self, power: NDArray, rng: np.random.Generator) -> NDArray:
-        """A random screen for each spectrum, with the spectrum's sum as its variance."""
+        """A random screen for each spectrum, whose sum is its variance. The imaginary part changes the amplitude."""
         noise = rng.standard_normal((*power.shape, 2), np.float32).view(np.complex64)[..., 0]
-        return fft.fft2(np.sqrt(power) * noise).real[:, : self.side, : self.side]
+        both = fft.fft2(np.sqrt(power) * noise)[:, : self.side, : self.side]
+        return (both.real + 1j * self.asymmetry * both.imag) / (1 + self.asymmetry**2) ** 0.5
 
     def power_law(self, slope: float, count: int, rng: np.random.Generator) -> NDArray:
         """Screens of unit variance whose power falls with that power of the spatial frequency."""
@@ -109,7 +111,7 @@ def _quasi_static_nm(conditions: Conditions, telescope: _Telescope, rng: np.rand
     slow = _drifting(telescope.power_law(-2.5, count, rng), count)
     fast = _drifting(telescope.power_law(-2.5, count, rng), conditions.fast_lifetime)
     tip, tilt = conditions.jitter_lod * conditions.wavelengths_nm[0] * rng.standard_normal((2, count, 1, 1), np.float32)
-    static = conditions.static_nm * telescope.power_law(-2.0, 1, rng)
+    static = conditions.static_nm * telescope.power_law(-2.0, 1, rng).real
     pointing = tip * telescope.axis + tilt * telescope.axis[:, None]
     return static + conditions.slow_nm * slow + conditions.fast_nm * fast + pointing
 
@@ -124,3 +126,14 @@ def _atmosphere_power(conditions: Conditions, telescope: _Telescope, rng: np.ran
     power = (1 + radius**2) ** (-11 / 6) * np.where(radius < _CONTROL_RADIUS_LOD, lag, _CONTROL_RADIUS_LOD**2 * 2)
     strength_nm = conditions.atmosphere_nm * np.exp(conditions.seeing_scatter * _drifting(rng.normal(size=count), 3))
     return (power * (strength_nm**2 / power.sum(axis=(1, 2)))[:, None, None]).astype(np.float32)
+
+
+def _sky(conditions: Conditions, rng: np.random.Generator) -> NDArray:
+    """What subtracting the thermal background leaves behind."""
+    size_px = conditions.size_px
+    amplitude = (4 / size_px**2 + fft.fftfreq(size_px)[:, None] ** 2 + fft.fftfreq(size_px) ** 2) ** -0.75
+    amplitude = (amplitude / np.sqrt((amplitude**2).mean()))[:, : size_px // 2 + 1].astype(np.float32)
+    white = _drifting(rng.standard_normal((conditions.frames, size_px, size_px), np.float32), 3)
+    return (
+        conditions.sky_drift * conditions.background_noise * fft.irfft2(fft.rfft2(white) * amplitude, white.shape[1:])
+    )

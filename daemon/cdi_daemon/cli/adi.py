@@ -1,0 +1,153 @@
+"""`cdi-daemon adi`."""
+
+import re
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cdi_daemon.cli._sequence import Angles, Psf, Star, Wavelengths, load_sequence, pair
+from cdi_rtc.errors import InputError
+
+if TYPE_CHECKING:
+    from cdi_daemon.adi.job import Job
+
+
+class Method(StrEnum):
+    exomild = "exomild"
+    median = "median"
+    pca = "pca"
+
+
+def command(
+    cube: Annotated[Path, typer.Argument(help="FITS of ([channels,] frames, y, x), or a folder of sequences.")],
+    output: Annotated[Path, typer.Option(help="The folder for the maps, tables and figure.")],
+    angles: Angles = None,
+    psf: Psf = None,
+    wavelengths: Wavelengths = None,
+    star: Star = None,
+    threshold: Annotated[float, typer.Option(help="The least S/N of a candidate.")] = 5.0,
+    spectrum: Annotated[
+        str | None,
+        typer.Option(metavar="A,B,..|FILE", help="Relative contrast expected in each channel. Default: flat."),
+    ] = None,
+    method: Annotated[
+        Method, typer.Option(case_sensitive=False, help="median and pca are baselines.")
+    ] = Method.exomild,
+    modes: Annotated[int, typer.Option(min=1, help="How many components pca subtracts.")] = 10,
+    model: Annotated[Path | None, typer.Option(help="Weights from `adi train`.")] = None,
+    scales: Annotated[str, typer.Option(help="Patch sizes in pixels.")] = "8,16,32,64",
+    symmetries: Annotated[str, typer.Option(help="Orders of rotational symmetry.")] = "1,2,4",
+    published: Annotated[bool, typer.Option("--published", help="Use the paper's estimators, for comparison.")] = False,
+    shuffles: Annotated[int, typer.Option(min=0, max=1000, help="Shuffled maps that calibrate false alarms.")] = 2,
+    figure: Annotated[bool, typer.Option(help="Draw summary.png.")] = True,
+    workers: Annotated[int | None, typer.Option(min=1, max=256, help="Cores to use. Default: all.")] = None,
+    scheduler: Annotated[str | None, typer.Option(help="For a folder: a Dask scheduler's address.")] = None,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Show no progress.")] = False,
+) -> int:
+    """Search an ADI or ASDI sequence, or a folder of them, for planets."""
+    from cdi_daemon.adi.job import Job
+    from cdi_models.adi.mixture import Mixture
+    from cdi_models.adi.search import SearchSettings
+
+    if output.exists() and not output.is_dir():
+        raise InputError(f"{output} is a file; --output names a folder")
+    if model and method != Method.exomild:
+        raise InputError(f"--model does not go with --method {method}")
+    settings = SearchSettings(
+        mixture=Mixture.of(_whole_numbers(scales, "--scales"), _whole_numbers(symmetries, "--symmetries"), published),
+        threshold=threshold,
+        spectrum=_spectrum(spectrum) if spectrum else None,
+        shuffles=shuffles,
+        threads=1 if cube.is_dir() else workers,
+    )
+    job = Job(settings, method.value, modes, model and model.absolute(), figure)
+    named = {"angles": angles, "psf": psf, "wavelengths": wavelengths}
+    given = {part: path for part, path in named.items() if path}
+    if cube.is_dir():
+        return _survey(job, cube, given, star, output, workers, scheduler, quiet)
+    _one(job, cube, given, star, output, quiet)
+    return 0
+
+
+def _fields(text: str) -> list[str]:
+    return re.split(r"\s*[,;\s]\s*", text.strip("()[] "))
+
+
+def _whole_numbers(text: str, option: str) -> tuple[int, ...]:
+    try:
+        return tuple(sorted({int(field) for field in _fields(text)}))
+    except ValueError:
+        raise InputError(f"{option} needs whole numbers with commas between them, not {text!r}") from None
+
+
+def _spectrum(text: str) -> tuple[float, ...]:
+    from cdi_daemon.files.number_lists import read_numbers
+
+    try:
+        return tuple(map(float, _fields(text)))
+    except ValueError:
+        return tuple(read_numbers(Path(text), "SPECTRUM", r"contrast|flux|spec")[0].tolist())
+
+
+def _one(job: "Job", cube: Path, given: dict[str, Path], star: str | None, output: Path, quiet: bool) -> None:
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+
+    from cdi_daemon.adi.folders import in_file
+    from cdi_daemon.adi.job import doubts
+    from cdi_daemon.files.output import check_outputs
+
+    files = in_file(cube) | given
+    check_outputs(job.outputs(output), [*files.values(), job.model])
+    sequence = load_sequence(cube, files.get("angles"), files.get("psf"), files.get("wavelengths"), star)
+    console, columns = Console(stderr=True), (SpinnerColumn(), "{task.description}", TimeElapsedColumn())
+    with Progress(*columns, console=console, transient=True, disable=quiet or not console.is_terminal) as progress:
+        task = progress.add_task("")
+        result = job.run(sequence, lambda stage: progress.update(task, description=stage))
+        progress.update(task, description="Writing")
+        job.write(output, sequence, result, {"input": str(cube)})
+    for doubt in doubts(result, job.settings.threshold):
+        print(f"cdi-daemon: {doubt}", file=sys.stderr)
+    for row in result.candidates:
+        print(
+            f"S/N {row['snr']:5.1f} at {row['x_px']:.2f},{row['y_px']:.2f}: {row['separation_px']:.2f} px, "
+            f"PA {row['position_angle_deg']:.1f} deg, contrast {row['contrast']:.2e} +/- {row['contrast_err']:.1e}"
+        )
+    print(f"{len(result.candidates)} candidate(s) from S/N {job.settings.threshold:g}; results are in {output}")
+
+
+def _survey(
+    job: "Job",
+    folder: Path,
+    shared: dict[str, Path],
+    star: str | None,
+    output: Path,
+    workers: int | None,
+    scheduler: str | None,
+    quiet: bool,
+) -> int:
+    from cdi_daemon.adi.folders import entries
+    from cdi_daemon.adi.survey import SUMMARIES, survey
+    from cdi_daemon.files.output import check_outputs
+    from cdi_models.campaign import Campaign
+
+    if output.resolve() == folder.resolve():
+        raise InputError("the results of a survey need a folder of their own")
+    check_outputs([output / name for name in SUMMARIES], shared.values())
+    found = entries(folder.absolute(), {part: path.absolute() for part, path in shared.items()}, output)
+    if job.model:
+        from cdi_daemon.adi.weights import read_ensemble
+
+        read_ensemble(job.model)  # refuse a bad one once, rather than for every sequence
+    with Campaign(scheduler=scheduler, workers=workers, quiet=quiet) as campaign:
+        outcomes = survey(job, found, output, pair(star, "--star") if star else None, campaign)
+    for outcome in outcomes:
+        if outcome.note:
+            print(f"cdi-daemon: {outcome.sequence} ({outcome.status}): {outcome.note}", file=sys.stderr)
+    statuses = [outcome.status for outcome in outcomes]
+    counts = ", ".join(f"{statuses.count(status)} {status}" for status in ("searched", "kept", "failed"))
+    print(f"{counts}; {sum(outcome.candidates for outcome in outcomes)} candidate(s); results are in {output}")
+    return int("failed" in statuses)

@@ -1,0 +1,96 @@
+"""The score as a differentiable function of a member's projections and weights.
+
+The patch statistics are the very lines of `gaussians`. Only the linear steps after them are repeated in PyTorch, and
+a test holds the two together.
+"""
+
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from cdi_models.adi.calibration import VARIANCE_OF_INLIERS, Rings
+from cdi_models.adi.gaussians import Algebra, noise_floor_ridge, whitened
+from cdi_models.adi.learned.network import Member
+from cdi_models.adi.mixture import SCALES_PX, SYMMETRIES
+from cdi_models.adi.patches import OVERLAP, Tiling, gather
+from cdi_models.adi.sky import Sky
+from cdi_models.adi.speckles import Speckles
+from cdi_models.adi.stationary import StationaryNoise
+
+
+def _with_ridge(matrices: Tensor, ridges: Tensor) -> Tensor:
+    return matrices + ridges[:, None, None] * torch.eye(matrices.shape[1], device=matrices.device)
+
+
+# The ridge follows the data, but is not steered by the loss: its gradient would cost a second inverse.
+_ALGEBRA = Algebra(
+    inverse=lambda matrices, ridges: torch.linalg.inv(_with_ridge(matrices, ridges)),
+    log_det=lambda matrices, ridges: torch.linalg.slogdet(_with_ridge(matrices, ridges).detach()).logabsdet,
+)
+
+
+def scores(member: Member, sky: Sky, residuals: NDArray) -> tuple[Tensor, Tensor, Tensor]:
+    """North-up maps of the calibrated score (0 where it is not searched), of a, and of the scatter."""
+    speckles, noise, device = sky.speckles, sky.speckles.stationary_noise(residuals), member.projections.device
+    images = noise.whitened.reshape(residuals.shape)
+    solved = sum(
+        _solve(images, speckles.tilings[scale], speckles.ever_seen, projection, weights)
+        for scale, projection, weights in zip(SCALES_PX, member.projections, member.weights(), strict=True)
+    )
+    b = _respond(speckles, noise, torch.as_tensor(solved))
+    a = b.square().mean(dim=1, keepdim=True).expand_as(b)
+    both = torch.stack([b, a], dim=2).flatten(0, 1)
+    sums = torch.stack([_along_tracks(sky, both, turns) for turns in (speckles.turns, sky.reversed_turns)])
+    searched = np.array([sky.searched, sky.searched_reversed])
+    summed_a = torch.where(torch.as_tensor(searched, device=device), sums[:, 1], 1)
+    raw = sums[:, 0] / summed_a.sqrt()
+    scatter = _scatter(sky.rings, raw, searched)
+    return raw[0] / scatter * torch.as_tensor(sky.searched, device=device), summed_a[0], scatter
+
+
+def _solve(images: NDArray, tiling: Tiling, seen: NDArray, projection: Tensor, weights: Tensor) -> Tensor:
+    """One scale's share of C^-1 y. Where each feature goes back to is found by gathering the bins' own numbers."""
+    tensor, corners, samples = partial(torch.as_tensor, device=projection.device), tiling.touching(seen), len(images)
+    features = tensor(gather(tiling.binned(images), corners)) @ projection.T
+    shares = dict(zip(SYMMETRIES, weights / OVERLAP, strict=True))
+    solved = whitened(features, samples, shares, noise_floor_ridge, _ALGEBRA)[:, :, :samples] @ projection
+    numbers = np.arange(1, np.prod(tiling.binned_shape) + 1, dtype=np.float32).reshape(1, *tiling.binned_shape)
+    of_pixels = np.zeros((1, *tiling.shape), np.float32)
+    tiling.add_unbinned(numbers, of_pixels)
+    of_features = tensor(gather(numbers, corners)[:, :, 0].ravel()).long()
+    bins = solved.new_zeros(numbers.size + 1, samples).index_add(0, of_features, solved.mT.reshape(-1, samples))
+    return bins.index_select(0, tensor(of_pixels.ravel()).long()).T.reshape(images.shape)
+
+
+def _respond(speckles: Speckles, noise: StationaryNoise, solved: Tensor) -> Tensor:
+    """b, as (channels, frames, y, x)."""
+    tensor, (height, width) = partial(torch.as_tensor, device=solved.device), speckles.shape
+    mixed = tensor(noise.over_channels).T @ (solved * tensor(noise.seen)).reshape(len(speckles.psfs), -1)
+    mixed = (tensor(noise.over_frames.toarray()).T @ mixed.reshape(len(solved), -1)).reshape(speckles.seen.shape)
+    images = torch.fft.irfft2(torch.fft.rfft2(mixed, noise.padded) * tensor(noise.filter), noise.padded)
+    images = images[..., :height, :width] * tensor(noise.gain * speckles.gains * speckles.seen)
+    spectra = torch.fft.rfft2(images, speckles.padded) * tensor(speckles.matched_filters[:, None])
+    return torch.fft.irfft2(spectra, speckles.padded)[..., :height, :width]
+
+
+def _along_tracks(sky: Sky, planes: Tensor, turns: NDArray) -> Tensor:
+    """(images, planes, y, x) turned north up and summed."""
+    (height, width), at = sky.speckles.shape, sky.speckles.star + turns[:, None, None] * sky.offsets
+    inside = (at.real >= 1) & (at.real < width - 2) & (at.imag >= 1) & (at.imag < height - 2)
+    grid = np.where(inside[..., None], np.stack([at.real / (width - 1), at.imag / (height - 1)], axis=-1) * 2 - 1, 9)
+    grid = torch.as_tensor(grid, dtype=torch.float32, device=planes.device)
+    return functional.grid_sample(planes, grid, mode="bilinear", align_corners=True).sum(dim=0)
+
+
+def _scatter(rings: Rings, raw: Tensor, searched: NDArray) -> Tensor:
+    tensor = partial(torch.as_tensor, device=raw.device)
+    inliers = rings.inliers(np.where(searched, raw.detach().cpu().numpy(), np.nan))
+    index, size = np.broadcast_to(rings.index, inliers.shape)[inliers], len(rings.radii_px)
+    sums = raw.new_zeros(size).index_add(0, tensor(index), raw[tensor(inliers)].square())
+    smoother = rings.smoother(np.bincount(index, minlength=size)).clip(max=1)
+    variance = tensor(smoother, dtype=torch.float32) @ sums / VARIANCE_OF_INLIERS
+    return variance.clamp(min=1e-6)[tensor(rings.index)].sqrt()
