@@ -100,7 +100,7 @@ def _start_bench(processes: _Processes, folder: Path, bench: str, publish: str) 
         time.sleep(0.02)
     processes.start("run", "--instrument", instrument, "--publish", publish, *links)
     with truth.open(newline="") as file:
-        return [Planet(*(float(row[name]) for name in ("x_px", "y_px", "contrast"))) for row in csv.DictReader(file)]
+        return [Planet(float(row["x_px"]), float(row["y_px"]), float(row["contrast"])) for row in csv.DictReader(file)]
 
 
 def _watch(processes: _Processes, publish: str, score: Score, cycles: float) -> None:

@@ -64,6 +64,6 @@ def server_socket(kind: int, folder: Path) -> zmq.Socket:
 def client_socket(kind: int, folder: Path) -> zmq.Socket:
     own = folder / "client.key_secret"
     keys = _key(own, secret=True), _key(own), _key(folder / "server.key")
-    socket = zmq.Context.instance().socket(kind)
+    socket: zmq.Socket = zmq.Context.instance().socket(kind)
     socket.curve_secretkey, socket.curve_publickey, socket.curve_serverkey = keys
     return socket

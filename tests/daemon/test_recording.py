@@ -10,7 +10,7 @@ from astropy.table import Table
 
 from cdi_daemon.files.model import read_model, write_model
 from cdi_daemon.protocol import Detections, Status, Tracks
-from cdi_daemon.recording.reader import Recording
+from cdi_daemon.recording.reader import Recording, StateMeans
 from cdi_daemon.recording.replay import Replay
 from cdi_daemon.recording.table import GrowingTable, StoredTable
 from cdi_rtc.errors import InputError
@@ -69,7 +69,7 @@ def night(tmp_path_factory):
 
 def test_what_was_published_is_what_was_stored_and_the_rest_is_counted(night):
     recording, published, status = night
-    stored = {message.cycle: message for message in map(recording.detections, range(len(recording)))}
+    stored = {message.cycle: message for message in recording.detections_in(0, len(recording))}
     common = stored.keys() & published.keys()
     assert len(common) > 20 and all(stored[cycle] == published[cycle] for cycle in common)
     missing = set(range(max(stored))) - stored.keys()
@@ -93,6 +93,8 @@ def test_commands_settings_and_mirror_states_are_kept(night):
     assert recording.parts[-1].settings["model"].endswith("other.json") and recording.settings["model"] is None
     assert recording[0].log["probe"].tolist() == [0, 1, -1, 2, -2, 3, -3]
     assert (recording[0].log["mirror_time_ns"] <= recording[0].log["start_ns"]).all()
+    assert StateMeans(recording.path, recording.instrument)[0] == pytest.approx(np.array(recording[0].frames), abs=0.01)
+    assert recording.detections_in(3, 500)[-1] == recording.detections(min(499, len(recording) - 1))
     assert recording.latest(Status, -1).cycles <= recording[-1].number + 1
     assert any(message.tracks for message in recording.messages(Tracks))
 

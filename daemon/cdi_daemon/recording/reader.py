@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from cdi_daemon.cycle import FRAME_LOG, Cycle, Recipe
 from cdi_daemon.files.fits_stream import plain_text
@@ -22,11 +24,18 @@ from cdi_daemon.recording.table import StoredTable
 from cdi_rtc.detector import DetectorSettings
 from cdi_rtc.errors import InputError
 from cdi_rtc.estimator import Calibration
-from cdi_rtc.instrument import Instrument
+from cdi_rtc.instrument import Instrument, cycle_probes
 from cdi_rtc.model import Model
 from cdi_rtc.results import CANDIDATE
 
 Noted = TypeVar("Noted", Status, Tracks)
+
+_CYCLE_HEAD = np.dtype(
+    [
+        *((name, "i8") for name in ("first_candidate", "candidate_count", "cycle")),
+        *(("latency_us", "f8"), ("fault", f"S{layout.FAULT_BYTES}"), ("resets", "i8")),
+    ]
+)
 
 
 @lru_cache(2)  # a long recording has thousands of parts
@@ -60,30 +69,41 @@ class Part:
     def _candidates(self) -> StoredTable:
         return StoredTable(self.path / layout.CANDIDATES)
 
-    def _value(self, name: str, row: int) -> Any:
-        return self._cycles.read(name, row).item()
+    def _outlines(self, start: int, stop: int) -> Iterator[Cycle]:
+        """Cycles without their frames."""
+        heads = self._cycles.rows(_CYCLE_HEAD, slice(start, stop)).tolist()
+        if not heads:
+            return
+        logs, offset = self._cycles.rows(FRAME_LOG, slice(start, stop)), heads[0][0]
+        candidates = self._candidates.rows(CANDIDATE, slice(offset, heads[-1][0] + heads[-1][1]))
+        for (first, count, number, latency_us, fault, resets), log in zip(heads, logs, strict=True):
+            rows = candidates[first - offset : first - offset + count]
+            yield Cycle(number, [], log, rows, latency_us, fault.decode() or None, resets)
 
-    def cycle(self, row: int, *, frames: bool = True) -> Cycle:
-        value, first = self._value, self._value("first_candidate", row)
-        return Cycle(
-            number=value("cycle", row),
-            frames=list(self._cycles.read("frames", row)) if frames else [],
-            log=self._cycles.rows(FRAME_LOG, row),
-            candidates=self._candidates.rows(CANDIDATE, slice(first, first + value("candidate_count", row))),
-            latency_us=value("latency_us", row),
-            fault=value("fault", row).decode() or None,
-            resets=value("resets", row),
-        )
+    def cycle(self, row: int) -> Cycle:
+        return dataclasses.replace(next(self._outlines(row, row + 1)), frames=list(self._cycles.read("frames", row)))
+
+    def detections(self, start: int, stop: int) -> Iterator[Detections]:
+        for cycle in self._outlines(start, stop):
+            yield Detections(
+                cycle=cycle.number,
+                last_frame_id=int(cycle.log["frame_id"][-1]),
+                end_ns=int(cycle.log["end_ns"][-1]),
+                latency_us=cycle.latency_us,
+                candidates=candidates_of(cycle.candidates),
+                fault=cycle.fault,
+                run=self.run,
+            )
 
     def calibration_row(self, row: int) -> int:
         """Which of this part's calibrations the cycle used; -1 for none."""
-        return self._value("calibration_row", row)
+        return int(self._cycles.read("calibration_row", row))
 
     def calibration(self, row: int) -> Calibration | None:
         if (index := self.calibration_row(row)) < 0:
             return None
         table = StoredTable(self.path / layout.CALIBRATIONS)
-        return Calibration(**{field.name: table.read(field.name, index) for field in dataclasses.fields(Calibration)})
+        return Calibration(**table.columns([field.name for field in dataclasses.fields(Calibration)], index))
 
     def notes(self, topic: str | None = None) -> Iterator[Note]:
         pieces: list[bytes] = []
@@ -137,16 +157,12 @@ class Recording:
     def detections(self, index: int) -> Detections:
         """As they were published. No frame is read."""
         part, row = self.locate(index)
-        cycle = part.cycle(row, frames=False)
-        return Detections(
-            cycle=cycle.number,
-            last_frame_id=int(cycle.log["frame_id"][-1]),
-            end_ns=int(cycle.log["end_ns"][-1]),
-            latency_us=cycle.latency_us,
-            candidates=candidates_of(cycle.candidates),
-            fault=cycle.fault,
-            run=part.run,
-        )
+        return next(part.detections(row, row + 1))
+
+    def detections_in(self, start: int, stop: int) -> list[Detections]:
+        spans = zip(self.parts, self._starts, self._starts[1:], strict=False)
+        overlapping = ((part, first) for part, first, end in spans if first < stop and start < end)
+        return [each for part, first in overlapping for each in part.detections(max(start - first, 0), stop - first)]
 
     def commands(self) -> Iterator[Note]:
         """What `cdi-daemon ctl` asked for."""
@@ -159,10 +175,35 @@ class Recording:
 
     def latest(self, kind: type[Noted], index: int) -> Noted | None:
         """The last `Status` or `Tracks` that was kept before the cycle after this one."""
-        part, row = self.locate(index)
-        number, place = part.cycle(row, frames=False).number, self.parts.index(part)
+        part = self.locate(index)[0]
+        number, place = self.detections(index).cycle, self.parts.index(part)
         for earlier in self.parts[max(place - 1, 0) : place + 1][::-1]:
             notes = [note for note in earlier.notes(kind.topic.decode()) if note.cycle <= number + 1]
             if notes and earlier.run == part.run:
                 return msgspec.convert(notes[-1].content, kind)
         return None
+
+
+class StateMeans:
+    """A recording's cycles as a frames file holds them: (states, y, x) counts, at the brightness of `PEAK`."""
+
+    def __init__(self, path: Path, instrument: Instrument) -> None:
+        self._recording, self._instrument = Recording(path), instrument
+
+    def __len__(self) -> int:
+        return len(self._recording)
+
+    def __getitem__(self, index: int) -> NDArray:
+        cycle, instrument = self._recording[index], self._instrument
+        if (cycle.frames[0].shape, cycle.log["probe"].max()) != (instrument.shape, instrument.pairs):
+            raise InputError(f"{self._recording.path} has other frames or probes than the instrument")
+        dark = 0 if instrument.camera.dark_counts is None else instrument.camera.dark_counts
+        frames, means = (
+            np.array(cycle.frames, np.float32),
+            np.full((instrument.states, *instrument.shape), np.nan, "f4"),
+        )
+        frames[frames >= (instrument.camera.saturation_counts or np.inf)] = np.nan
+        for mean, probe in zip(means, cycle_probes(instrument.pairs), strict=True):
+            if (chosen := cycle.log["probe"] == probe).any():
+                mean[:] = dark + (frames[chosen] - dark).sum(0) / cycle.log["brightness"][chosen].sum()
+        return means

@@ -1,6 +1,7 @@
 """A FITS table that grows a row at a time, and is whole whenever its writer is killed or the disk fills."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -105,15 +106,21 @@ class StoredTable:
     def __len__(self) -> int:
         return self._count
 
-    def read(self, name: str, rows: int | slice = slice(None)) -> NDArray:
-        """A copy of part of one column, in this machine's byte order."""
+    def columns(self, names: Collection[str], rows: int | slice = slice(None)) -> dict[str, NDArray]:
+        """Copies of part of these columns, in this machine's byte order."""
         table: NDArray = np.empty(0, self.dtype)
         if self._count:
             table = np.memmap(self._path, self.dtype, "r", self._data_at, (self._count,))
-        values = np.array(table[name][rows], self.dtype[name].base.newbyteorder("="))
-        _flip_unsigned(values)
-        return values
+        if missing := set(names) - set(self.dtype.names or ()):
+            raise InputError(f"{self._path} has no column {missing.pop()}")
+        columns = {name: np.array(table[name][rows], self.dtype[name].base.newbyteorder("=")) for name in names}
+        for values in columns.values():
+            _flip_unsigned(values)
+        return columns
+
+    def read(self, name: str, rows: int | slice = slice(None)) -> NDArray:
+        return self.columns([name], rows)[name]
 
     def rows(self, dtype: np.dtype, rows: int | slice = slice(None)) -> NDArray:
         """The columns that `dtype` names."""
-        return np.rec.fromarrays([self.read(name, rows) for name in dtype.names or ()], dtype).view(dtype, np.ndarray)
+        return np.rec.fromarrays(list(self.columns(dtype.names or (), rows).values()), dtype).view(dtype, np.ndarray)

@@ -86,7 +86,7 @@ class Daemon:
         if now_s - self._ticked_s >= _TICK_MS / 1e3:
             self._ticked_s = now_s
             self._carry_out(self._sequencer.on_tick(now_s))
-        if now_s - self._chores_done_s >= _CHORES_OVERDUE_S:
+        if now_s - self._chores_done_s >= (_STATUS_INTERVAL_S if self._sequencer.awaits_proof else _CHORES_OVERDUE_S):
             self._do_chores(now_s)
 
     def _receive_frame(self) -> None:

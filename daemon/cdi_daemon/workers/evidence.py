@@ -15,10 +15,10 @@ _INTERVAL_S = 1.0
 _SECONDS_PER_TRACK = 0.2  # a crowded field is weighed less often, not with more of a core
 
 
-def _job(psf: NDArray) -> Callable[[tuple], NDArray]:
+def _job(psf: NDArray) -> Callable[[dict], NDArray]:
     from cdi_models.evidence.incoherent import ln_bayes
 
-    return lambda task: ln_bayes(*task[:2], psf, *task[2:])
+    return lambda task: ln_bayes(psf=psf, **task)
 
 
 class Weighing:
@@ -59,5 +59,6 @@ class Weighing:
         positions_px = np.column_stack([tracks["x_px"], tracks["y_px"]]) - origin_px
         star_px = tuple([self._instrument.star_x_px, self._instrument.star_y_px] - origin_px)
         self.worker = self.worker or Worker("evidence", partial(_job, self._instrument.psf))
-        task = stack.incoherent, stack.variance, positions_px, star_px
+        task: dict = {"incoherent": stack.incoherent, "variance": stack.variance, "positions_px": positions_px}
+        task |= {"star_px": star_px}
         self.worker.submit(task, ticket=(self._resets, tracks["id"].tolist()))

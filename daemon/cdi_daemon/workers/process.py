@@ -19,7 +19,7 @@ from cdi_daemon import sockets
 from cdi_daemon.protocol import WorkerStatus
 from cdi_daemon.scheduling import ONE_THREAD, keep_off_the_loops_cores
 
-Job = Callable[[], Callable[[Any], Any]]
+Job = Callable[[], Any]
 """Picklable. The worker calls it once, then calls what it returned with each task."""
 
 _HUNG_S = 600.0
@@ -111,7 +111,7 @@ class Worker:
             if now_s >= self._restart_s and self._process.poll() is not None:
                 self._restart(now_s)
             return []
-        outcomes = []
+        outcomes: list[Outcome] = []
         while self._tickets and self._socket.poll(0 if outcomes else wait_ms):
             outcomes.append(Outcome(self._tickets.popleft(), *unpack(sockets.receive_parts(self._socket))))
             self.error, self._failures = outcomes[-1].error, 0

@@ -47,6 +47,11 @@ class Sequencer(ABC):
         return self._latest is not None
 
     @property
+    def awaits_proof(self) -> bool:
+        """Whether a cycle is complete, and only the mirror's word is missing."""
+        return self._complete
+
+    @property
     def state(self) -> str:
         """`running`, or what is in the way."""
         if self.paused:
