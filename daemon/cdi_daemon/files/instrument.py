@@ -38,7 +38,7 @@ def read_instrument(path: Path) -> Instrument:
 def instrument_in(file: FitsFile) -> Instrument:
     """The instrument that an open file describes."""
     _check_version(file)
-    geometry = {name: file.number(keyword) for keyword, (name, _) in _GEOMETRY.items()}
+    geometry: dict = {name: file.number(keyword) for keyword, (name, _) in _GEOMETRY.items()}
     if missing := [keyword for keyword, (name, _) in _GEOMETRY.items() if geometry[name] is None]:
         raise InputError(f"{file.path} lacks {' and '.join(missing)} in its primary header")
     if max((region := file.image("REGION")).shape) > MAX_SIDE_PX:

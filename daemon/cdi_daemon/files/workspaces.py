@@ -4,6 +4,7 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -37,10 +38,16 @@ class Workspace:
         return found
 
 
+def _unpacked_bytes(path: Path) -> int:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return sum(member.file_size for member in archive.infolist())
+    return path.stat().st_size
+
+
 def _read(path: Path) -> dict[str, NDArray]:
     import scipy.io
 
-    if path.stat().st_size > MAX_BYTES:
+    if _unpacked_bytes(path) > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES // 2**30} GiB, which is the limit; save only what is needed")
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         try:

@@ -99,7 +99,7 @@ def _moved(image: NDArray, shift: NDArray, shape: tuple[int, ...], order: int = 
 def _moved_fields(planes: NDArray, shift: NDArray, shape: tuple[int, ...]) -> NDArray:
     if (shift == np.round(shift)).all():
         return np.array([_moved(plane, shift, shape) for plane in planes])
-    known = planes.any(0)
+    known = np.asarray(planes.any(0))
     nearest = tuple(ndimage.distance_transform_edt(~known, return_distances=False, return_indices=True))
     filled = (plane[nearest] for plane in planes)  # or the splines would ring at the edge of a dark hole
     return np.array([_moved(plane, shift, shape, order=3) for plane in filled]) * _moved(known, np.round(shift), shape)

@@ -118,7 +118,7 @@ def _with_region(instrument: Instrument, recipe: Recipe) -> Instrument:
     """The user's region replaces the source's, wherever the probes' fields are known."""
     if not (recipe.region or recipe.annulus_lod):
         return instrument
-    region = np.ones(instrument.shape, bool) if instrument.fields is None else instrument.fields.any(0)
+    region = np.ones(instrument.shape, bool) if instrument.fields is None else np.asarray(instrument.fields.any(0))
     if recipe.region:
         mask = calibrations.read_mask(recipe.region, "REGION")
         if mask.shape != instrument.shape:
