@@ -268,14 +268,14 @@ def _plain(value: object) -> object:
     raise NotImplementedError(f"{type(value)} cannot be sent")
 
 
-_pack = msgspec.msgpack.Encoder(enc_hook=_plain).encode
+encode_map = msgspec.msgpack.Encoder(enc_hook=_plain).encode
 
 
 def encode(message: Message) -> list[Any]:
     """The parts to send. An array's part shares its memory if that is in C order."""
     if isinstance(message, ArrayMessage):
-        return [message.topic, _pack(message), np.ascontiguousarray(message.array).reshape(-1).view(np.uint8)]
-    return [message.topic, _pack(message)]
+        return [message.topic, encode_map(message), np.ascontiguousarray(message.array).reshape(-1).view(np.uint8)]
+    return [message.topic, encode_map(message)]
 
 
 @functools.lru_cache(64)

@@ -1,10 +1,9 @@
 """The daemon's connections to the camera and the mirror."""
 
-import numpy as np
 import zmq
 
 from cdi_daemon import sockets
-from cdi_daemon.protocol import Frame, MalformedMessage, Mirror, SetProbe, encode
+from cdi_daemon.protocol import Frame, MalformedMessage, Mirror, SetProbe, encode_map
 from cdi_daemon.settings import Settings
 from cdi_rtc.instrument import Instrument, cycle_probes
 from cdi_rtc.sequencer.events import Command
@@ -18,14 +17,16 @@ def messages_that_fit(instrument: Instrument) -> int:
     return min(max(_QUEUE_BYTES // (8 * instrument.region.size), 16), 256)
 
 
+def _blank_set(instrument: Instrument, probe: int, owner: str) -> tuple[SetProbe, bytes]:
+    shape = instrument.mirror_shape(probe).astype("<f4")
+    return SetProbe(owner=owner, command_id=0, probe=probe, hold_s=0).with_array(shape), shape.tobytes()
+
+
 class BenchLink:
-    def __init__(self, settings: Settings, instrument: Instrument) -> None:
+    def __init__(self, settings: Settings, instrument: Instrument, owner: str) -> None:
         assert settings.camera and settings.mirror
         self._shape = instrument.shape
-        self._shapes = {
-            probe: np.ascontiguousarray(instrument.mirror_shape(probe), "<f4")
-            for probe in cycle_probes(instrument.pairs)
-        }
+        self._sets = {probe: _blank_set(instrument, probe, owner) for probe in cycle_probes(instrument.pairs)}
         self._commands = None
         if settings.command:
             # `immediate`: a controller that is away finds no stale commands when it returns.
@@ -45,10 +46,11 @@ class BenchLink:
             raise MalformedMessage("the camera's frames are complex")
         return frame
 
-    def send(self, command: Command, owner: str) -> None:
+    def send(self, command: Command) -> None:
         assert self._commands
-        message = SetProbe(owner=owner, command_id=command.command_id, probe=command.probe, hold_s=command.hold_s)
-        sockets.send_parts(self._commands, encode(message.with_array(self._shapes[command.probe])))
+        message, shape = self._sets[command.probe]
+        message.command_id, message.hold_s = command.command_id, command.hold_s
+        sockets.send_parts(self._commands, [SetProbe.topic, encode_map(message), shape])
 
     def close(self) -> None:
         self.camera.close()

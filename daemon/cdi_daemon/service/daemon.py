@@ -57,11 +57,11 @@ class Daemon:
     def _join_bench(self) -> None:
         """Under a new owner's name, so that no probe of an earlier instrument is taken for one of this."""
         settings, instrument = self.setup.settings, self.setup.recipe.instrument
-        self._owner, max_waiting = uuid.uuid4().hex, messages_that_fit(instrument)
-        self._bench = BenchLink(settings, instrument)
+        owner, max_waiting = uuid.uuid4().hex, messages_that_fit(instrument)
+        self._bench = BenchLink(settings, instrument, owner)
         self._sockets = [(self._bench.mirror.socket, _READABLE), (self._bench.camera.socket, _READABLE)]
         self._sequencer: Sequencer = (
-            ActiveSequencer(instrument.pairs, settings.sequence, self._owner, max_waiting)
+            ActiveSequencer(instrument.pairs, settings.sequence, owner, max_waiting)
             if settings.command
             else ListeningSequencer(instrument.pairs, settings.sequence, max_waiting)
         )
@@ -113,7 +113,7 @@ class Daemon:
     def _carry_out(self, actions: list[Action]) -> None:
         for action in actions:
             if isinstance(action, Command):
-                self._bench.send(action, self._owner)
+                self._bench.send(action)
             elif isinstance(action, Drop):
                 self.health.dropped[action.cause] += 1
             elif not self._compute(action):
