@@ -100,7 +100,7 @@ def test_a_variance_that_follows_the_noise_does_not_bias_the_sum():
     tracker, rng = Tracker(INSTRUMENT), np.random.default_rng(0)
     for _ in range(200):
         photons = rng.poisson(50, REGION[WINDOW].shape)
-        tracker.update(Maps(WINDOW, photons, photons, photons - 50, photons, 0 * photons))
+        tracker.update(Maps(WINDOW, photons, 0 * photons, photons - 50, photons, 0 * photons))
     assert abs(np.nanmean(tracker.stack().incoherent)) < 0.05  # weighting each by its own gives -1
 
 
@@ -233,6 +233,12 @@ def test_reading_the_results_changes_none():
 def test_an_angle_must_be_finite():
     with pytest.raises(InputError, match="finite angle"):
         Run().feed(1, angle_deg=np.nan)
+
+
+def test_a_turning_region_may_not_reach_too_far():
+    far = Instrument(575e-9, SAMPLING, -5000, 0, np.ones((3, 4, 4)), None, PSF, REGION)
+    with pytest.raises(InputError, match="1024 px from the star"):
+        Run(instrument=far).feed(1, angle_deg=0)
 
 
 def test_memory_is_flat():

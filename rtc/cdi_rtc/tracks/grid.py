@@ -5,10 +5,20 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from cdi_rtc.errors import InputError
 from cdi_rtc.instrument import Camera, Instrument, Window
 from cdi_rtc.jit import kernel
 
+MAX_TURNING_REACH_PX = 1024
 _MARGIN_FWHM = 2.0
+_MIXED_FWHM = 0.6
+
+
+def _widened(region: NDArray, by_px: int) -> NDArray:
+    for _ in range(2):
+        padded = np.pad(region, ((by_px, by_px), (0, 0)))
+        region = np.lib.stride_tricks.sliding_window_view(padded, 2 * by_px + 1, 0).any(2).T
+    return np.ascontiguousarray(region)
 
 
 @kernel
@@ -36,6 +46,10 @@ class Grid:
         rows, columns = np.nonzero(instrument.region)
         radii_px = np.abs(columns + 1j * rows - self._frame_star)
         self.reach_px = float(radii_px.max())
+        if turning and self.reach_px > MAX_TURNING_REACH_PX:
+            raise InputError(
+                f"with angles, REGION may reach {MAX_TURNING_REACH_PX} px from the star, not {self.reach_px:.0f}"
+            )
         if turning:
             half = int(self.reach_px) + margin_px + 1
             self.corner = complex(round(instrument.star_x_px) - half, round(instrument.star_y_px) - half)
@@ -44,6 +58,8 @@ class Grid:
             region = (radius_px >= radii_px.min()) & (radius_px <= self.reach_px + 0.5)
         else:
             self.corner, region = complex(self.window[1].start, self.window[0].start), instrument.region[self.window]
+        # Far from the region the calibration is a guess, and turning would mix those pixels with good ones.
+        self._too_far = ~_widened(instrument.region, round(_MIXED_FWHM * instrument.fwhm_px)) & turning
         self.star = self._frame_star - self.corner
         self.instrument = replace(
             instrument, star_x_px=self.star.real, star_y_px=self.star.imag, region=region, fields=None, camera=Camera()
@@ -59,6 +75,7 @@ class Grid:
         region = np.ascontiguousarray(self._frame_region[window])
         targets = np.empty(region.shape, np.int32)
         _place(corner, turn, region, self.swept, targets)
+        targets[self._too_far[window]] = -1
         return targets
 
     def in_frame(self, place: complex, angle_deg: float) -> complex:

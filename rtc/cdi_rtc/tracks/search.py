@@ -100,10 +100,10 @@ class Search:
         if len(samples) < _LEAST_SAMPLES:
             self._depth = None
             return []
-        self.model_scale = significance.model_scale(*(each.flat[samples] for each in (scores, noise, model)))
+        likeliest, self.model_scale = significance.model_scale(*(each.flat[samples] for each in (scores, noise, model)))
         threshold = significance.threshold(self._false_tracks, self._grid.swept.sum() / self._fwhm_px**2, cycles)
         spread = np.sqrt(noise + self.model_scale**2 * model)
-        needed = threshold * np.sqrt(noise + (_TAILS * self.model_scale) ** 2 * model)
+        needed = threshold * np.sqrt(noise + max(_TAILS * likeliest, self.model_scale) ** 2 * model)
         self._depth = self._radius_lod[usable], errors[usable] * spread[usable], errors[usable] * needed[usable]
         weight = np.where(self._finder.weight > 0, 1 / variance, np.float32(0))
         scene = Scene(sums, table[: self._finder.points], self._finder.residual, weight)
@@ -135,9 +135,11 @@ class Search:
 
     def _measure(self, row: list[float], spread: float, needed: float) -> Source | None:
         """`spread` and `needed` are the score's true error at this place, and the score that starts a track."""
-        x, y = round(row[psf_fit.X_PX]), round(row[psf_fit.Y_PX])
         score = row[psf_fit.FLUX] / row[psf_fit.FLUX_ERROR]
-        if not (score >= KEPT * needed > 0 and self._grid.swept[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2].any()):
+        if not score >= KEPT * needed > 0:
+            return None
+        x, y = round(row[psf_fit.X_PX]), round(row[psf_fit.Y_PX])
+        if not self._grid.swept[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2].any():
             return None
         # Disks, and places where the model is worse than elsewhere, stir the score all around.
         stirred = max(self._finder.filter.surroundings(np.array([row]))[0, 0] / spread / _USUAL_SPREAD, 1)

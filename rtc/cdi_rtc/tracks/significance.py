@@ -25,8 +25,8 @@ def threshold(false_tracks: float, resolution_elements: float, cycles: int) -> f
     return float(score)
 
 
-def model_scale(scores: NDArray, noise: NDArray, model: NDArray) -> float:
-    """The largest k that fits scores whose variances are `noise + k^2 model`.
+def model_scale(scores: NDArray, noise: NDArray, model: NDArray) -> tuple[float, float]:
+    """The likeliest k, and the largest that fits, for scores whose variances are `noise + k^2 model`.
 
     Model errors average out as speckles drift or the field turns, and stay if they do not; only the sum can tell.
     """
@@ -38,4 +38,6 @@ def model_scale(scores: NDArray, noise: NDArray, model: NDArray) -> float:
     coarse = costs(_SCALES)
     around = _SCALES[np.flatnonzero(coarse <= coarse.min() + _CONFIDENCE)[-1]] * _FINER
     fine = costs(around)
-    return float(around[np.flatnonzero(fine <= min(fine.min(), coarse.min()) + _CONFIDENCE)[-1]])
+    least = min(fine.min(), coarse.min())
+    likeliest = around[fine.argmin()] if fine.min() == least else _SCALES[coarse.argmin()]
+    return float(likeliest), float(around[np.flatnonzero(fine <= least + _CONFIDENCE)[-1]])

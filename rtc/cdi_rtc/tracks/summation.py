@@ -15,6 +15,7 @@ WEIGHT, LIGHT, NOISE, MODEL = range(4)  # the sums of w, w x light, w^2 x noise 
 
 _SLACK_PX = 0.1  # how far the field's edge may turn before the pixels are placed anew
 _ZERO, _ONE, _SUDDEN, _FOLLOWING = (np.float32(value) for value in (0, 1, 4, 0.25))
+_BIAS_ERROR = np.float32(0.3)
 _LEAST_VARIANCE = np.float32(1e-33)
 _SCATTER_SAMPLES = 500
 _MEAN_LOG_OF_SQUARED_NORMAL = -1.27
@@ -34,11 +35,16 @@ def _excess(light: NDArray, noise: NDArray, model: NDArray) -> float:
 
 
 @kernel
-def _add(light: NDArray, noise: NDArray, model: NDArray, excess: float, usual: NDArray, sums: NDArray) -> None:
-    """Weights follow the variance of earlier cycles: a cycle's own goes with its noise, and biases the mean."""
+def _add(
+    light: NDArray, noise: NDArray, model: NDArray, blur: NDArray, excess: float, usual: NDArray, sums: NDArray
+) -> None:
+    """Weights follow the variance of earlier cycles: a cycle's own goes with its noise, and biases the mean.
+
+    `blur` is the variance of the field. It was taken off the light as a bias, and what is left of that repeats.
+    """
     weight, error = np.empty_like(light), np.empty_like(light)
     for i in range(len(light)):
-        error[i] = model[i] + np.float32(excess) * (noise[i] + model[i])
+        error[i] = model[i] + (_BIAS_ERROR * blur[i]) ** 2 + np.float32(excess) * (noise[i] + model[i])
         variance = noise[i] + error[i] + _LEAST_VARIANCE
         steady = (usual[i] < _SUDDEN * variance) & (variance < _SUDDEN * usual[i])
         before = usual[i] if steady else variance
@@ -133,10 +139,9 @@ class Sum:
             self._pending = np.zeros((2, 4, maps.incoherent.size), np.float32)
         elif abs(angle_deg - self._placed[1]) * np.pi / 180 * self.grid.reach_px > _SLACK_PX:
             self._place(maps.window, angle_deg)
-        images = [
-            np.asarray(each, np.float32).ravel() for each in (maps.incoherent, maps.noise_variance, maps.model_variance)
-        ]
-        _add(images[0], images[1], images[2], _excess(*images), self._usual, self._pending[self.cycles % 2])
+        images = maps.incoherent, maps.noise_variance, maps.model_variance, maps.field_variance
+        light, noise, model, blur = (np.asarray(image, np.float32).ravel() for image in images)
+        _add(light, noise, model, blur, _excess(light, noise, model), self._usual, self._pending[self.cycles % 2])
         self.cycles += 1
         self._pending_cycles += 1
 

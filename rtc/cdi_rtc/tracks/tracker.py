@@ -120,7 +120,7 @@ class Tracker:
         ones = np.ones(grid.swept.shape, np.float32)
         ends = np.argwhere(grid.instrument.region)[[0, -1]]
         light = sum(point_source(100 * grid.instrument.psf, ones.shape, x_px, y_px) for y_px, x_px in ends)
-        self.update(Maps(self._window, ones, ones, light * ones, ones, ones))
-        self.update(Maps(self._window, ones, ones, light * ones, ones, ones))
+        self.update(Maps(self._window, ones, 0 * ones, light * ones, ones, ones))
+        self.update(Maps(self._window, ones, 0 * ones, light * ones, ones, ones))
         self.reset()
         self._follower = Follower(self._instrument)

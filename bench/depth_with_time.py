@@ -1,0 +1,214 @@
+"""How tracks deepen with the number of cycles, how often they are false, and what they cost.
+
+python -m bench.depth_with_time [depth] [false] [speed] [--runs N]
+"""
+
+import argparse
+import sys
+import time
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.signal import fftconvolve
+from scipy.stats import median_abs_deviation, poisson
+
+from cdi_rtc.calibration import Calibrator
+from cdi_rtc.detector import DetectorSettings
+from cdi_rtc.instrument import Instrument, cycle_probes
+from cdi_rtc.pipeline import Pipeline
+from cdi_rtc.results import Label, Maps
+from cdi_rtc.tracks.results import Stack
+from cdi_rtc.tracks.tracker import Tracker
+from cdi_sim.bench import Bench
+from cdi_sim.description import Description, Planet, vary
+from cdi_sim.injection import random_planets
+from cdi_sim.presets import preset
+from cdi_sim.variety import random_description
+
+COUNTS = (2, 4, 10, 25, 50, 100)
+CYCLE_S = 0.07
+PLANETS_A_RUN = 6
+SLOPE_TOLERANCE = 0.05
+UPDATE_TARGET_US = 100
+
+GAIN_ERRORS = {"mirror_gain": 1.05, "probe_gains": (1.04, 0.97, 1)}
+MISALIGNED = {"mirror_shift": (0.1, -0.05), "influence_width": 1.03}
+DRIFT = {"drift": 1, "drift_time_s": 50 * CYCLE_S}
+DARK_HOLE = preset(
+    "hlc",
+    frame={"width_px": 72, "height_px": 72},
+    aberrations=DRIFT,
+    camera={"peak_counts": 1e8, "read_noise_e": 1},
+    errors=GAIN_ERRORS,
+)
+FOUR_QUADRANT = preset(
+    "fqpm",
+    frame={"width_px": 60, "height_px": 60, "sampling_px": 2.5},
+    probes={"amplitude_nm": 192},
+    aberrations=DRIFT,
+    camera={"peak_counts": 1e7, "read_noise_e": 3},
+    errors=GAIN_ERRORS | MISALIGNED,
+)
+
+
+def run(description: Description, cycles: int, calibrate_every: int = 2) -> Iterator[tuple[Tracker, Maps | None]]:
+    """After each cycle. As in the live loop, a calibration comes from an earlier cycle."""
+    bench = Bench(description)
+    pipeline, calibrator = Pipeline(bench.instrument, None), Calibrator(bench.instrument)
+    assert pipeline.tracker
+    for cycle in range(-1, cycles):
+        angle_deg = bench.angle_deg if description.sky.rotation_deg_per_s else None
+        pipeline.begin()
+        for probe, counts in zip(cycle_probes(bench.instrument.pairs), bench.cycle(), strict=True):
+            pipeline.add(probe, counts)
+        if cycle >= 0:
+            pipeline.detect()
+            yield pipeline.tracker, pipeline.conclude(angle_deg)
+        if cycle % calibrate_every == calibrate_every - 1:
+            exposures = pipeline.detector.exposures
+            pipeline.set_calibration(calibrator.update(exposures.intensity, exposures.light, exposures.frame_count))
+
+
+def planets_of(tracker: Tracker) -> NDArray:
+    tracks = tracker.tracks()
+    return tracks[tracks["label"] == Label.planet]
+
+
+def scatter(stack: Stack, instrument: Instrument) -> float:
+    """The spread of unweighted PSF photometry, over a flat background, in a planet-free sum."""
+    image = stack.in_frame(stack.incoherent, instrument.shape)
+    used = instrument.region & np.isfinite(image)
+    middle, half = len(instrument.psf) // 2, round(2 * instrument.fwhm_px)
+    core = instrument.psf[middle - half : middle + half + 1, middle - half : middle + half + 1]
+    light, matched = (fftconvolve(np.where(used, image, 0.0), core**power, "same")[used] for power in (0, 1))
+    pixels, area, energy = (fftconvolve(used * 1.0, core**power, "same")[used] for power in (0, 1, 2))
+    contrasts = (matched - area * light / pixels) / (energy - area**2 / pixels)
+    return float(median_abs_deviation(contrasts, scale="normal"))
+
+
+def planet_free_depth(description: Description, runs: int) -> NDArray:
+    """(3, counts): the measured scatter, and the contrast curve's median sigma and limit."""
+    instrument, rows = Bench(description).instrument, []
+    for seed in range(runs):
+        for cycle, (tracker, _) in enumerate(run(vary(description, seed=seed), COUNTS[-1]), 1):
+            if cycle in COUNTS and (stack := tracker.stack()):
+                tracker.look()
+                curve = tracker.contrast_curve()
+                rows.append([scatter(stack, instrument), np.median(curve["sigma"]), np.median(curve["limit"])])
+    return np.reshape(rows, (runs, len(COUNTS), 3)).mean(0).T
+
+
+def half_found(description: Description, runs: int, contrasts: tuple[float, float]) -> NDArray:
+    """The contrast at which half the planets are tracks, from the share found of a log-uniform spread (Karber)."""
+    instrument, found = Bench(description).instrument, np.zeros(len(COUNTS))
+    star = complex(instrument.star_x_px, instrument.star_y_px)
+    ladder = np.geomspace(*contrasts, runs * PLANETS_A_RUN)
+    for seed in range(runs):
+        truth = random_planets(instrument, np.random.default_rng(seed), PLANETS_A_RUN, contrasts, apart_lod=3.5)
+        places = truth["x_px"] + 1j * truth["y_px"]
+        places_lod = (places - star) / instrument.sampling_px
+        sky = {"planets": list(map(Planet, places_lod.real, places_lod.imag, ladder[seed::runs]))}
+        for cycle, (tracker, _) in enumerate(run(vary(description, seed=seed, sky=sky), COUNTS[-1]), 1):
+            if cycle in COUNTS:
+                tracker.look()
+                tracks = planets_of(tracker)
+                apart_px = abs(places[:, None] - tracks["x_px"] - 1j * tracks["y_px"])
+                found[COUNTS.index(cycle)] += (apart_px < instrument.fwhm_px / 2).any(1).sum()
+    return contrasts[1] * (contrasts[0] / contrasts[1]) ** (found / len(ladder))
+
+
+def slope(depths: NDArray) -> float:
+    return float(np.polyfit(np.log(COUNTS), np.log(depths), 1)[0])
+
+
+def show_depths(title: str, rows: dict[str, NDArray]) -> None:
+    print(f"\n{title}\n{'cycles':<22}" + "".join(f"{count:>9}" for count in COUNTS) + "  exponent")
+    for name, depths in rows.items():
+        print(f"{name:<22}" + "".join(f"{depth:>9.2e}" for depth in depths) + f"{slope(depths):>10.2f}")
+
+
+def depth(runs: int) -> bool:
+    names = ("measured scatter", "curve's sigma", "curve's limit")
+    rows = dict(zip(names, planet_free_depth(DARK_HOLE, 3), strict=True))
+    limits = rows["curve's limit"]
+    rows["half the planets found"] = half_found(DARK_HOLE, max(runs // 5, 2), (limits[-1] / 2.2, limits[0] * 2.2))
+    show_depths("Dark hole with drifting speckles and wrong gains", rows)
+    for title, description in {
+        "The same with frozen speckles": vary(DARK_HOLE, aberrations={"drift": 0}),
+        "The same, drifting, with a misaligned mirror": vary(DARK_HOLE, errors=MISALIGNED),
+        "Four-quadrant mask, 15 nm, drifting, with a misaligned mirror": FOUR_QUADRANT,
+    }.items():
+        show_depths(title, dict(zip(names, planet_free_depth(description, 2), strict=True)))
+    return all(slope(rows[name]) < -0.5 + SLOPE_TOLERANCE for name in ("measured scatter", "half the planets found"))
+
+
+def planet_free(seed: int) -> Description:
+    """Any instrument. Half have frozen speckles; some have hot pixels, and some a turning field."""
+    rng = np.random.default_rng([2, seed])
+    return vary(
+        random_description(rng),
+        aberrations={"drift": rng.choice([0, 0, 0.3, 1]), "drift_time_s": CYCLE_S * rng.choice([10, 100, 1000])},
+        errors={"hot_pixels": rng.choice([0, 0, 10])},
+        sky={"rotation_deg_per_s": rng.choice([0, 0, 0, 0.2 / CYCLE_S])},
+    )
+
+
+def false_tracks(description: Description, cycles: int) -> tuple[int, int]:
+    """How many tracks were ever labelled `planet`, and how many cycles were summed."""
+    seen: set[int] = set()
+    for tracker, _ in run(description, cycles, calibrate_every=4 if cycles <= 100 else 32):
+        seen.update(planets_of(tracker)["id"])
+    return len(seen), tracker.cycles
+
+
+def false(runs: int) -> bool:
+    long_runs = [vary(FOUR_QUADRANT, seed=seed, aberrations={"drift": seed % 2}) for seed in range(max(runs // 25, 2))]
+    campaigns = {
+        "random instruments, 100 cycles each": [false_tracks(planet_free(seed), 100) for seed in range(runs)],
+        "frozen or drifting, 3,000 cycles each": [false_tracks(each, 3000) for each in long_runs],
+    }
+    allowed, met = DetectorSettings().false_planets_per_cycle, True
+    print(f"\nPlanet-free runs; {allowed} false tracks are allowed in each")
+    for name, results in campaigns.items():
+        count, cycles = np.sum(results, 0)
+        print(f"{name:<40}{len(results):>5} runs{cycles:>8} cycles{count:>4} false tracks")
+        met &= count <= poisson.ppf(0.95, allowed * len(results))
+    return met
+
+
+def update_us(instrument: Instrument, cycles: list[Maps], turn_deg: float | None) -> NDArray:
+    tracker, times_ns = Tracker(instrument), []
+    for cycle in range(2500):
+        start_ns = time.thread_time_ns()
+        tracker.update(cycles[cycle % len(cycles)], turn_deg and turn_deg * cycle)
+        times_ns.append(time.thread_time_ns() - start_ns)
+    return np.array(times_ns[500:]) / 1e3
+
+
+def speed(_: int) -> bool:
+    """The same 60 cycles are fed round and round."""
+    description = preset("demo")
+    instrument, cycles = Bench(description).instrument, [maps for _, maps in run(description, 60) if maps]
+    print(
+        f"\nTracker.update at 160 x 160 with two planets, in us of CPU time\n{'':<26}{'mean':>8}{'median':>8}{'p99':>8}"
+    )
+    turns = {"fixed field": None, "turning 0.01 deg a cycle": 0.01, "turning 1 deg a cycle": 1.0}
+    timings = {name: update_us(instrument, cycles, turn_deg) for name, turn_deg in turns.items()}
+    for name, times in timings.items():
+        print(f"{name:<26}{times.mean():>8.0f}{np.median(times):>8.0f}{np.percentile(times, 99):>8.0f}")
+    return bool(timings["fixed field"].mean() <= UPDATE_TARGET_US)
+
+
+def main() -> None:
+    parts = {"depth": depth, "false": false, "speed": speed}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="|".join(parts))
+    parser.add_argument("--runs", type=int, default=100)
+    arguments = parser.parse_args()
+    missed = [name for name in arguments.parts or parts if not parts[name](arguments.runs)]
+    sys.exit(f"missed: {', '.join(missed)}" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()
