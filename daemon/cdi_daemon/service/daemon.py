@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import time
 import uuid
 
@@ -143,7 +144,7 @@ class Daemon:
         detections = builder.detections(self.health.cycles, self.run_id)
         detections.latency_us = 1e6 * (_clock() - builder.last.arrived_s)
         self._publisher.send(detections)
-        # The critical path ends here.
+        os.sched_yield()  # the critical path ends here, but ZeroMQ's thread may be queued on this very core
         self.health.count_cycle(detections.latency_us, detections.fault)
         maps, now_s = pipeline.conclude(builder.angle_deg), _clock()
         if maps is not None and not detections.fault:  # a dark-hole loop would act on a wrong field
