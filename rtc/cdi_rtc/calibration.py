@@ -5,18 +5,17 @@ A cycle has more frames than a pixel has unknowns, and most pixels hold no incoh
 prior holds the correction at the model wherever the photons cannot say otherwise.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
 
 from cdi_rtc import field
-from cdi_rtc.estimator import MODEL_ERROR, Calibration, modelled_fields, search_window, uncalibrated
+from cdi_rtc.estimator import MODEL_ERROR, Calibration, modelled_fields, search_window
 from cdi_rtc.instrument import Instrument
 from cdi_rtc.noise import measured_noise, stated_noise
 from cdi_rtc.selfcal.correction import Correction
 from cdi_rtc.selfcal.equations import Equations
+from cdi_rtc.selfcal.misfit import error_pattern, robust_variance, typical_misfit
 from cdi_rtc.selfcal.report import describe_probes
 from cdi_rtc.sources import SourceFinder
 
@@ -26,19 +25,21 @@ _SAMPLES_PER_LOD = 2.4
 _MOST_PIXELS = 4000
 _LEAST_PIXELS = 50
 _ERROR_RANGE = (1e-4, 0.5)
+_CHANCE_MISFIT = 1.08  # the median's own scatter must not pass for a probe error
 _MOST_STEPS = 9
 _SETTLED = 0.85  # a step that leaves more than this of the error was the last but one
 _PRIOR_SCALES = (1.0, 0.3, 0.1, 0.03)
-_MEMORY = 0.9  # of earlier cycles' equations, while the calibration still fits
+_MEMORY = 0.7  # of earlier cycles' equations, while the calibration still fits
 _OUTLIER = 4.0  # squared sigmas, at which a pixel's claim to hold no incoherent light has half its weight
 _SKY_ERROR = 0.1
+_FEW_PHOTONS = 10
 
 
 class Calibrator:
     def __init__(self, instrument: Instrument) -> None:
         window = search_window(instrument)
         fields, region = modelled_fields(instrument, window), instrument.region[window]
-        self._instrument, self._model = instrument, uncalibrated(instrument, window)
+        self._instrument = instrument
         self._finder = SourceFinder(instrument, window)
         self._stride = max(int(instrument.sampling_px / _SAMPLES_PER_LOD), int(np.sqrt(region.sum() / _MOST_PIXELS)), 1)
         self._thinned = (..., slice(None, None, self._stride), slice(None, None, self._stride))
@@ -63,17 +64,17 @@ class Calibrator:
         self._level = float(np.sqrt(np.mean(np.nan_to_num(self._sampled[..., self._used]).astype(float) ** 2)))
         fields, planes = self._solve()
         if self._level > 0 and np.isfinite(planes[field.MISFIT][self._used]).sum() >= _LEAST_PIXELS:
-            self._fit(fields, planes)
+            planes = self._fit(fields, planes)
         fields, _ = self._correction.apply(self._coefficients)
         model, seen = self._correction.fields[self._thinned], fields[self._thinned]
-        departure, gains, offsets = describe_probes(
-            model, seen, self._used, self._stride / self._instrument.sampling_px
+        step_lod = self._stride / self._instrument.sampling_px
+        errors = np.array([self._error]), self._error_map(seen, planes)
+        return Calibration(
+            field.probe_planes(fields), np.array(noise), *errors, *describe_probes(model, seen, self._used, step_lod)
         )
-        measured = {"noise": np.array(noise), "probe_error": np.array([self._error]), "departure": departure}
-        return replace(self._model, probes=field.probe_planes(fields), gains=gains, offsets=offsets, **measured)
 
-    def _fit(self, fields: NDArray, planes: NDArray) -> None:
-        misfit = self._misfit(planes)
+    def _fit(self, fields: NDArray, planes: NDArray) -> NDArray:
+        misfit, _ = self._misfit(planes)
         following = self._remembered is not None and misfit < 2
         past = [_MEMORY / max(misfit, 1) ** 6 * part for part in self._remembered or ()] if following else [0, 0]
         if not following:
@@ -84,7 +85,7 @@ class Calibrator:
         for step in range(_MOST_STEPS):
             last = settled or step == _MOST_STEPS - 1
             if last or step == 2:
-                self._find_sky()
+                self._find_sky(fields, planes)
             matrix, gradient = self._normal_equations(fields, planes)
             self._remembered = (matrix + past[0], gradient + matrix @ self._coefficients + past[1])
             self._coefficients = self._most_probable(*self._remembered, choose_prior=last)
@@ -92,30 +93,26 @@ class Calibrator:
             fields, planes = self._solve()
             planes = self._match_error(fields, planes)
             if last:
-                return
-            settled = step > 0 and (self._error > _SETTLED * before or self._model_share(planes) < 0.02)
+                break
+            settled = step > 0 and (self._error > _SETTLED * before or self._misfit(planes)[1] < 0.02)
+        return planes
 
     def _solve(self, fields: NDArray | None = None) -> tuple[NDArray, NDArray]:
         if fields is None:
             fields, self._background = self._correction.apply(self._coefficients, self._stride)
+        out = np.empty((field.PLANES + 2, *self._used.shape), np.float32)
         return fields, field.solve_field(
-            self._sampled, field.probe_planes(fields), self._noise, self._error, self._floors
+            self._sampled, field.probe_planes(fields), self._noise, self._error, self._floors, out
         )
 
-    def _misfit(self, planes: NDArray) -> float:
-        """The median chi-squared of the spare equations, over what it should be."""
-        spare = max(np.isfinite(self._sampled).any((1, 2)).sum() - 3, 1)
-        return _median(planes[field.MISFIT][self._used]) / (1 - 2 / (9 * spare)) ** 3
-
-    def _model_share(self, planes: NDArray) -> float:
-        model = planes[field.MODEL_VARIANCE][self._used]
-        return _median(model / (model + planes[field.NOISE_VARIANCE][self._used]))
+    def _misfit(self, planes: NDArray) -> tuple[float, float]:
+        return typical_misfit(planes[:, self._used], int(np.isfinite(self._sampled).any((1, 2)).sum()))
 
     def _match_error(self, fields: NDArray, planes: NDArray) -> NDArray:
         """Choose the probe error that explains the misfit which noise does not."""
         for _ in range(4):
-            misfit = self._misfit(planes)
-            factor = np.clip(1 + (misfit - 1) / max(self._model_share(planes), 0.02), 1e-2, 1e2)
+            misfit, share = self._misfit(planes)
+            factor = np.clip(1 + (misfit - _CHANCE_MISFIT) / max(share, 0.02), 1e-2, 1e2)
             error = float(np.clip(self._error * np.sqrt(factor), *_ERROR_RANGE))
             if abs(error / self._error - 1) < 0.05:
                 break
@@ -123,9 +120,22 @@ class Calibrator:
             _, planes = self._solve(fields)
         return planes
 
-    def _find_sky(self) -> None:
-        probes = field.probe_planes(self._correction.apply(self._coefficients)[0])
-        planes = field.solve_field(self._intensity, probes, self._noise, self._error, self._floors)
+    def _error_map(self, fields: NDArray, planes: NDArray) -> NDArray:
+        """The probe error at every pixel. Outside the region, where nothing was fitted, it can be far greater."""
+        fwhm_px, variances = self._instrument.fwhm_px / self._stride, field.variance_table(self._noise, self._floors)
+        errors = np.float32(self._error) * error_pattern(planes, fwhm_px)
+        planes = field.solve_with(self._sampled, field.probe_planes(fields), variances, errors, np.empty_like(planes))
+        errors *= np.maximum(error_pattern(planes, fwhm_px), 1)
+        height, width = self._intensity.shape[1:]
+        return errors.repeat(self._stride, 0).repeat(self._stride, 1)[:height, :width].copy()
+
+    def _find_sky(self, fields: NDArray, planes: NDArray) -> None:
+        probes, errors = (
+            field.probe_planes(self._correction.apply(self._coefficients)[0]),
+            self._error_map(fields, planes),
+        )
+        planes = np.empty((field.PLANES, *errors.shape), np.float32)
+        field.solve_with(self._intensity, probes, field.variance_table(self._noise, self._floors), errors, planes)
         self._finder.find(planes[field.INCOHERENT], planes[field.NOISE_VARIANCE] + planes[field.MODEL_VARIANCE])
         self._sky = np.nan_to_num(planes[field.INCOHERENT] - self._finder.residual)[self._thinned]
         self._sky_variance = (_SKY_ERROR * self._finder.wing_light[self._thinned]) ** 2
@@ -147,7 +157,13 @@ class Calibrator:
         variance = (planes[field.NOISE_VARIANCE] + planes[field.MODEL_VARIANCE] + self._sky_variance).astype(
             float
         ) + 1e-40
-        roots[-1] = usable / np.sqrt(_robust_variance(residuals[-1], variance, usable))
+        roots[-1] = usable / np.sqrt(robust_variance(residuals[-1], variance, usable))
+        # E's noise is correlated with the incoherent light's, and would pull the gains up. Take it out.
+        coupling = planes[field.COUPLING_REAL] + 1j * planes[field.COUPLING_IMAGINARY]
+        totals += coupling * (residuals[-1] / np.maximum(variance, residuals[-1] ** 2 / 9))
+        # Where the probes bring only a few photons, what bias remains outweighs the information.
+        photons = light.mean(0) / (planes[field.FIELD_VARIANCE] + 1e-30)
+        roots *= photons / np.hypot(photons, _FEW_PHOTONS)
         return self._equations.normal(totals, roots, residuals)
 
     def _most_probable(self, matrix: NDArray, right: NDArray, choose_prior: bool) -> NDArray:
@@ -167,18 +183,3 @@ class Calibrator:
                 break
             best, self._scale = (evidence, sizes * solution), scale
         return best[1]
-
-
-def _median(values: NDArray) -> float:
-    values = values[np.isfinite(values)]
-    return float(np.partition(values, len(values) // 2)[len(values) // 2]) if len(values) else 1.0
-
-
-def _robust_variance(residual: NDArray, variance: NDArray, usable: NDArray) -> NDArray:
-    """Cauchy weights, on each pixel and on its neighbourhood, so that faint extended light is set aside too."""
-    score = usable * residual / np.sqrt(variance)
-    spread = max(_median(score[usable] ** 2) / 0.455, 1)
-    padded = np.pad(score, 1)
-    rows = padded[:-2] + padded[1:-1] + padded[2:]
-    around = (rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:]) / 3
-    return variance * (spread + np.maximum(score**2, around**2 / 2) / _OUTLIER)

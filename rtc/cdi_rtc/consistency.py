@@ -27,7 +27,8 @@ def _symptoms(planes: NDArray, samples: NDArray, spare: int) -> tuple[float, flo
             scale = 1 / (total + 4 * spare)  # no pixel counts for more than 1
             unexplained, flicker = unexplained + scale * (misfit - spare), flicker + scale * (total - spare - 2)
             coherent = flat[field.FIELD_REAL, pixel] ** 2 + flat[field.FIELD_IMAGINARY, pixel] ** 2
-            negative += incoherent < -0.6 * coherent - 3 * np.sqrt(flat[field.NOISE_VARIANCE, pixel])
+            variance = flat[field.NOISE_VARIANCE, pixel] + flat[field.MODEL_VARIANCE, pixel] / 2
+            negative += incoherent < -0.6 * coherent - 3 * np.sqrt(variance)
     chance = 0.5 * np.sqrt(len(samples))
     return (unexplained - chance) / max(flicker, chance), negative / max(len(samples), 1)
 

@@ -18,8 +18,10 @@ from cdi_rtc.sources import SourceFinder
 TYPICAL_CELLS = 250
 """The mean area of a search region in training, in squared FWHM: false planets come in proportion to it."""
 
-_BRIGHT_SPECKLES = 5
+_BRIGHT_SPECKLES = 4
+_HIDES_OTHERS = 8.0  # a score; fainter sources are not worth subtracting, and searching again
 _LEAST_COVERAGE = 0.5
+_SCALE_ERROR = 0.0
 _SURELY_INCOHERENT = 10.0  # a score at which light is no speckle, even if it is no point either
 _RANGE_MARGIN = 0.25  # of the span that a feature had in training
 _SCENE_FEATURES = ("map_scatter", "shape_misfit", "spare_misfit")
@@ -62,12 +64,12 @@ def _report(
     rows: NDArray,
     sources: NDArray,
     described: NDArray,
-    p_planet: NDArray,
+    margins: NDArray,
     bounds: NDArray,
     ghosts: NDArray,
-    scene: tuple[float, float, float, float, float],
+    scene: tuple[float, ...],
 ) -> None:
-    left_px, top_px, scatter, gain_error, threshold = scene
+    left_px, top_px, scatter, threshold, slope, intercept = scene
     for index, source in enumerate(sources):
         row, seen = rows[index], described[index]
         local = scatter * seen[_SCORE] / seen[_LOCAL_SCORE] if seen[_LOCAL_SCORE] else scatter
@@ -75,8 +77,8 @@ def _report(
         row.x_px, row.y_px = source[psf_fit.X_PX] + left_px, source[psf_fit.Y_PX] + top_px
         row.x_err_px = min(spread * source[psf_fit.X_ERROR_PX], 1e3)
         row.y_err_px = min(spread * source[psf_fit.Y_ERROR_PX], 1e3)
-        row.contrast, row.p_planet = source[psf_fit.FLUX], p_planet[index]
-        row.contrast_err = np.hypot(spread * source[psf_fit.FLUX_ERROR], gain_error * row.contrast)
+        row.contrast, row.p_planet = source[psf_fit.FLUX], 1 / (1 + np.exp(-slope * margins[index] - intercept))
+        row.contrast_err = np.hypot(spread * source[psf_fit.FLUX_ERROR], _SCALE_ERROR * row.contrast)
         row.snr = row.contrast / row.contrast_err
         unknown = seen[_CONDITIONING] < field.BLIND or source[psf_fit.COVERAGE] < _LEAST_COVERAGE
         for feature in range(len(seen)):
@@ -84,7 +86,7 @@ def _report(
         likely = row.p_planet > threshold and seen[_OVER_WINGS] > 0
         for ghost in ghosts:
             unknown |= likely and np.hypot(row.x_px - ghost[0], row.y_px - ghost[1]) <= ghost[2]
-        unknown |= not likely and seen[_LOCAL_SCORE] > _SURELY_INCOHERENT
+        unknown |= not likely and (seen[_LOCAL_SCORE] > _SURELY_INCOHERENT or row.p_planet > 0.5)
         row.label = _UNDETERMINED if unknown or threshold != threshold else _PLANET if likely else _SPECKLE
 
 
@@ -110,8 +112,10 @@ class DefaultDetector:
         self.estimator = FieldEstimator(instrument, window)
         self.exposures = Exposures(instrument, window)
         self.fault: str | None = None
-        self._model, self._fwhm_px = model, instrument.fwhm_px
-        self._finder = SourceFinder(instrument, window)
+        self._fwhm_px = instrument.fwhm_px
+        self._margins = model.forest.margins if model else lambda rows: np.full(len(rows), -np.inf, np.float32)
+        self._to_log_odds = (model.decision.slope, model.decision.intercept) if model else (1.0, 0.0)
+        self._finder = SourceFinder(instrument, window, _HIDES_OTHERS)
         self._dao = DaoFinder(self.estimator.region.shape, instrument.fwhm_px)
         self._consistency = Consistency(self.estimator)
         self._samples = features.core_samples(instrument.fwhm_px)
@@ -153,10 +157,10 @@ class DefaultDetector:
         self._described = features.describe(
             sources, points, around, images, self._samples, (scatter, error, self._fwhm_px)
         )
-        p_planet = np.zeros(len(sources)) if self._model is None else self._model.probability(self._described)
+        margins = self._margins(self._described)
         rows = np.empty(len(sources), CANDIDATE)
-        scene = (*self._corner_px, scatter, 0.0, np.nan if self.fault else self._threshold)
-        _report(rows, sources, self._described, p_planet, self._bounds, self._ghosts, scene)
+        scene = (*self._corner_px, scatter, np.nan if self.fault else self._threshold, *self._to_log_odds)
+        _report(rows, sources, self._described, margins, self._bounds, self._ghosts, scene)
         return rows
 
     def features(self) -> NDArray:

@@ -39,6 +39,7 @@ class Detector(Protocol):
 
     exposures: Exposures
     feature_names: tuple[str, ...]
+    fault: str | None  # why the frames of the cycle last detected cannot be trusted
 
     def begin(self) -> None:
         """Start a cycle, forgetting any unfinished one."""

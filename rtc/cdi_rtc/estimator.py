@@ -1,5 +1,6 @@
 """From a cycle's exposures to its field and incoherent light, with the probe fields as modelled or as calibrated."""
 
+import dataclasses
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,7 +17,7 @@ MODEL_ERROR = 0.05
 """The relative error expected of probe fields that have not been calibrated."""
 
 _FAULT_BYTES = 240
-_MARGIN_FWHM = 1.5
+_MARGIN_FWHM = 1.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +27,12 @@ class Calibration:
     probes: NDArray  # `field.probe_planes` over the window
     noise: NDArray  # the two numbers of `Noise`; NaN until measured
     probe_error: NDArray  # (1,): the relative error left in `probes`
+    error_map: NDArray  # the same from pixel to pixel, float32
     departure: NDArray  # (pairs,): the size of each pair's correction, relative to its modelled field
     gains: NDArray  # (pairs,): measured over modelled
     offsets: NDArray  # (pairs, 2): x and y in pupil diameters, from the set's mean, which no probing can measure
-    fault_text: NDArray  # why the frames cannot be trusted: ASCII, padded with zeros
+    # Why the frames cannot be trusted: ASCII, padded with zeros.
+    fault_text: NDArray = dataclasses.field(default_factory=lambda: np.zeros(_FAULT_BYTES, np.uint8))
 
     @property
     def fault(self) -> str | None:
@@ -53,8 +56,8 @@ def modelled_fields(instrument: Instrument, window: Window) -> NDArray:
 def uncalibrated(instrument: Instrument, window: Window) -> Calibration:
     noise = np.array(stated_noise(instrument.camera) or (np.nan, np.nan))
     probes, pairs = field.probe_planes(modelled_fields(instrument, window)), instrument.pairs
-    as_modelled = np.zeros(pairs), np.ones(pairs), np.zeros((pairs, 2))
-    return Calibration(probes, noise, np.array([MODEL_ERROR]), *as_modelled, np.zeros(_FAULT_BYTES, np.uint8))
+    errors = np.array([MODEL_ERROR]), np.full(probes.shape[2:], MODEL_ERROR, np.float32)
+    return Calibration(probes, noise, *errors, np.zeros(pairs), np.ones(pairs), np.zeros((pairs, 2)))
 
 
 def _noise_in(exposures: Exposures) -> Noise:
@@ -66,6 +69,7 @@ class FieldEstimator:
         fields, self.region = modelled_fields(instrument, window), instrument.region[window]
         self.window, self._noise_is_stated = window, stated_noise(instrument.camera) is not None
         self.calibration = uncalibrated(instrument, window)
+        self._noise_key: tuple = ()
         self.floors = field.error_floors(fields, self.region)
         self.min_eigenvalue = field.probe_eigenvalues(fields)[0].astype(np.float32)
         self.conditioning = field.conditioning(fields).astype(np.float32)
@@ -81,9 +85,15 @@ class FieldEstimator:
         calibration = self.calibration
         photon, read = calibration.noise.tolist()
         per_frame = Noise(photon, read) if photon == photon else _noise_in(exposures)
-        noise = per_frame.of_states(exposures.light, exposures.frame_count)
-        error = float(calibration.probe_error[0])
-        return field.solve_field(exposures.intensity, calibration.probes, noise, error, self.floors, self.planes)
+        key = per_frame, exposures.light.tobytes(), exposures.frame_count.tobytes()
+        if key != self._noise_key:  # small NumPy calls would take a tenth of the critical path
+            self._noise_key = key
+            self._variances = field.variance_table(
+                per_frame.of_states(exposures.light, exposures.frame_count), self.floors
+            )
+        return field.solve_with(
+            exposures.intensity, calibration.probes, self._variances, calibration.error_map, self.planes
+        )
 
     def maps(self, usable: NDArray | None = None) -> Maps:
         """A copy of what was last solved, with NaN where `usable` is false."""

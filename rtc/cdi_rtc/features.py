@@ -7,15 +7,15 @@ from cdi_rtc import field, psf_fit
 from cdi_rtc.jit import kernel
 
 MEANINGS = {
-    "score": "flux over its error, in units of the whole map's scatter",
-    "local_score": "the same, in units of the scatter around the candidate",
-    "bare_score": "the score if there is no smooth background",
-    "photon_score": "flux over the error that camera noise alone would give (log)",
+    "score": "significance against the whole map's scatter",
+    "local_score": "significance against the scatter nearby",
+    "bare_score": "significance if there is no smooth background",
+    "photon_score": "significance against camera noise alone (log)",
     "map_scatter": "the map's scatter over what its variance predicts (log)",
     "deepest_near": "the most negative score nearby, over the candidate's",
     "highest_near": "the highest other score nearby, over the candidate's",
-    "shape_misfit": "what the PSF leaves unexplained in the core, per pixel (log)",
-    "unexplained": "the same, over the light that the PSF does explain (log)",
+    "shape_misfit": "what the PSF leaves unexplained, per pixel (log)",
+    "unexplained": "unexplained over explained light in the core (log)",
     "widening": "how much wider than the PSF it is",
     "stretch": "how elongated it is",
     "ridge": "the most light left at 1.3 FWHM, over the flux: high along a ring",
@@ -27,8 +27,8 @@ MEANINGS = {
     "is_point": "whether it was bright and compact enough to be subtracted",
     "spare_misfit": "how badly the frames fit the probe model here (log)",
     "over_speckle": "flux over the coherent light (log)",
-    "over_probe_error": "flux over what the remaining probe error makes of the coherent light (log)",
-    "apart_from_speckle": "the share of the flux that is left once the speckle's own shape is fitted too",
+    "over_probe_error": "flux over what probe errors leave of a speckle (log)",
+    "apart_from_speckle": "flux left once the speckle's shape is fitted too",
     "model_share": "the share of the variance that comes from the probe model",
     "conditioning": "how evenly the probes measure both parts of the field",
     "temporal_noise_ratio": "the frames' spread across the states, over their mean (log)",
@@ -114,7 +114,7 @@ def describe(
     samples: tuple[NDArray, NDArray],
     scene: tuple[float, float, float],
 ) -> NDArray:
-    """A row of `NAMES` for each row of `sources`, whose first `points` were subtracted; `around` is their surroundings."""
+    """A row of `NAMES` for each of `sources`, whose first `points` were subtracted and which have `around` them."""
     intensity, planes, conditioning, residual, weight = images
     scatter, probe_error, fwhm_px = scene
     rows = np.empty((len(sources), len(NAMES)), np.float32)

@@ -21,7 +21,9 @@ from cdi_rtc.noise import Noise
     MODEL_VARIANCE,
     MISFIT,  # chi-squared of the spare equations, per degree of freedom
     MODULATION,  # chi-squared that the field explains
-) = range(8)
+    COUPLING_REAL,  # Cov(E, incoherent light); filled only if there are planes for it
+    COUPLING_IMAGINARY,
+) = range(10)
 PLANES = 8
 
 WELL_MODULATED = 0.2
@@ -29,13 +31,18 @@ WELL_MODULATED = 0.2
 BLIND = 0.05
 """The ratio below which no field is reported, and no candidate is judged."""
 
+TOLERATED_MISFIT = np.float32(4)
+"""Beyond this, a pixel's variance grows with its misfit."""
+
 # A probe's error does not vanish where its field does: this share of its mean power is wrong everywhere.
 _ERROR_FLOOR = 0.1
 _RELATIVE_NOISE = np.float32(1e-10)  # a variance that keeps noise-free frames' weights finite
 _LEAST_DETERMINANT = np.float32(1e-4)  # of the squared trace; single precision cannot solve below it
-_TOLERATED_MISFIT = np.float32(4)
-_CHUNK = 256
-_ZERO, _ONE, _TWO, _NAN = (np.float32(value) for value in (0, 1, 2, np.nan))
+_CHUNK = 160
+_ZERO, _HALF, _ONE, _TWO, _THREE, _FOUR, _NAN = np.float32([0, 0.5, 1, 2, 3, 4, np.nan])
+_ROWS = 21
+_MEAN_RE, _MEAN_IM, _RR, _RI, _II, _RE, _IM, _USED, _TOTAL, _MEAN, _SLOPE_RE, _SLOPE_IM = range(12)
+_WEIGHT, _VALUE, _CAMERA, _TOLERANCE, _MODULATION, _VARIANCE, _MISFIT, _NOISE, _BIAS = range(12, _ROWS)
 
 
 def probe_eigenvalues(fields: NDArray) -> tuple[NDArray, NDArray]:
@@ -63,111 +70,159 @@ def error_floors(fields: NDArray, region: NDArray) -> NDArray:
     return np.append(0, _ERROR_FLOOR * (np.abs(fields[:, region]) ** 2).mean(1)).astype(np.float32)
 
 
-def _variance(level: Any, power: Any, photon: Any, read: Any, tolerance: Any) -> Any:
-    return read + level * (photon + tolerance * power + _RELATIVE_NOISE * level)
+def _camera_variance(level: Any, photon: Any, read: Any) -> Any:
+    return read + level * (photon + _RELATIVE_NOISE * level)
 
 
-_variance_at = inlined(_variance)
+_camera_variance_at = inlined(_camera_variance)
+
+
+def variance_table(noise: Noise, floors: NDArray) -> NDArray:
+    return np.array([*noise, floors], np.float32)
 
 
 def state_variances(intensity: NDArray, fields: NDArray, noise: Noise, probe_error: float, floors: NDArray) -> NDArray:
     """The variances by which `solve_field` weights each state and pixel."""
-    photon, read, floor = np.array([*noise, floors], np.float32)[..., None, None]
+    photon, read, floor = variance_table(noise, floors)[..., None, None]
     power = np.concatenate([np.zeros_like(intensity[:1]), fields.real**2 + fields.imag**2]) + floor
-    return _variance(intensity.clip(0), power, photon, read, 2 * probe_error**2)
+    level = intensity.clip(0)
+    return _camera_variance(level, photon, read) + level * (2 * probe_error**2) * power
 
 
 @inlined
-def _known(value: np.float32) -> np.float32:
-    return value if value == value else _ZERO
+def _equation(light: Any, re: Any, im: Any, noise: tuple, tolerance: Any) -> tuple:
+    """One state at one pixel: its weight, I - |d|^2, and the variance of its camera noise."""
+    (photon, read, floor), power = noise, re * re + im * im
+    level = light if light > 0 else _ZERO
+    camera = _camera_variance_at(level, photon, read)
+    known, value = np.float32(light == light), level + (light if light < 0 else _ZERO) - power  # 0 for NaN, unbranched
+    return known / (camera + level * tolerance * (power + floor)), value, camera
+
+
+@inlined
+def _residual_terms(
+    work: NDArray, i: int, weight: Any, value: Any, camera: Any, re: Any, im: Any, photon: Any
+) -> tuple:
+    """What one state adds to the misfit, to the incoherent light's noise, and to the bias that noisy weights give it."""
+    p, q = re - work[_MEAN_RE, i], im - work[_MEAN_IM, i]
+    residual = value - work[_MEAN, i] - p * work[_RE, i] - q * work[_IM, i]
+    pull = weight * (work[_TOTAL, i] - p * work[_SLOPE_RE, i] - q * work[_SLOPE_IM, i])  # d incoherent / d I_j
+    leverage = weight * (work[_TOTAL, i] + p * (p * work[_RR, i] + _TWO * q * work[_RI, i]) + q * q * work[_II, i])
+    return weight * residual * residual, pull * pull * camera, pull * photon * (_ONE - leverage)
 
 
 @kernel
-def _solve(intensity: NDArray, probes: NDArray, variances: NDArray, tolerance: float, out: NDArray) -> None:
-    """Pixels are taken a chunk at a time, in loops simple enough to vectorise, on work arrays that stay in cache."""
+def _solve(intensity: NDArray, probes: NDArray, variances: NDArray, errors: NDArray, out: NDArray) -> None:
+    """A chunk of pixels and a pair of states at a time, so that each loop vectorises and its sums stay in cache.
+
+    The unknowns are A and 2E. Rows of `work` hold weighted sums at first, and then what is solved from them.
+    """
     states, pixels = intensity.shape
-    weights = np.empty((states, _CHUNK), np.float32)
-    work = np.empty((20, _CHUNK), np.float32)
-    total, used, mean_re, mean_im, mean_y = work[0], work[1], work[2], work[3], work[4]
-    c_rr, c_ri, c_ii, e_re, e_im = work[5], work[6], work[7], work[8], work[9]
-    slope_re, slope_im, share, explained = work[10], work[11], work[12], work[13]
-    misfit, noise, model, bias = work[14], work[15], work[16], work[17]
+    work, kept = np.empty((_ROWS, _CHUNK), np.float32), np.empty((states // 2, 6, _CHUNK), np.float32)
+    noises = [(variances[0, state], variances[1, state], variances[2, state]) for state in range(states)]
     for start in range(0, pixels, _CHUNK):
-        stop = min(start + _CHUNK, pixels)
-        size = stop - start
-        work[:] = 0
-        for state in range(states):
-            light, re, im = intensity[state, start:stop], probes[state, 0, start:stop], probes[state, 1, start:stop]
-            photon, read, floor = variances[0, state], variances[1, state], variances[2, state]
-            weight = weights[state]
-            for i in range(size):
-                level, power = max(_known(light[i]), _ZERO), re[i] * re[i] + im[i] * im[i]
-                variance = _variance_at(level, power + floor, photon, read, tolerance)
-                w = _ONE / variance if light[i] == light[i] else _ZERO
-                weight[i] = w
-                total[i] += w
-                used[i] += _ONE if w > 0 else _ZERO
-                mean_re[i] += w * re[i]
-                mean_im[i] += w * im[i]
-                mean_y[i] += w * (_known(light[i]) - power)
+        size, unprobed, error, first = min(_CHUNK, pixels - start), intensity[0, start:], errors[start:], noises[0]
+        work[:_USED] = 0
         for i in range(size):
-            share[i] = _ONE / total[i]
-            mean_re[i] *= share[i]
-            mean_im[i] *= share[i]
-            mean_y[i] *= share[i]
-        for state in range(states):
-            light, re, im = intensity[state, start:stop], probes[state, 0, start:stop], probes[state, 1, start:stop]
-            weight = weights[state]
+            w, y, work[_CAMERA, i] = _equation(unprobed[i], _ZERO, _ZERO, first, _ZERO)
+            work[_WEIGHT, i], work[_VALUE, i], work[_TOLERANCE, i] = w, y, _TWO * error[i] * error[i]
+            work[_TOTAL, i], work[_MEAN, i], work[_USED, i] = w, w * y, _ONE if w > 0 else _ZERO
+        for push in range(1, states, 2):
+            light_a, re_a, im_a, noise_a = (
+                intensity[push, start:],
+                probes[push, 0, start:],
+                probes[push, 1, start:],
+                noises[push],
+            )
+            pull, pair = push + 1, kept[push // 2]
+            light_b, re_b, im_b, noise_b = (
+                intensity[pull, start:],
+                probes[pull, 0, start:],
+                probes[pull, 1, start:],
+                noises[pull],
+            )
             for i in range(size):
-                p, q = _TWO * (re[i] - mean_re[i]), _TWO * (im[i] - mean_im[i])
-                y = _known(light[i]) - re[i] * re[i] - im[i] * im[i] - mean_y[i]
-                c_rr[i] += weight[i] * p * p
-                c_ri[i] += weight[i] * p * q
-                c_ii[i] += weight[i] * q * q
-                e_re[i] += weight[i] * p * y
-                e_im[i] += weight[i] * q * y
-        for i in range(size):  # the normal equations become Cov(E) and E
-            per_trace = _ONE / (c_rr[i] + c_ii[i])
-            rr, ri, ii = c_rr[i] * per_trace, c_ri[i] * per_trace, c_ii[i] * per_trace
+                pair[0, i], pair[1, i], pair[2, i] = _equation(
+                    light_a[i], re_a[i], im_a[i], noise_a, work[_TOLERANCE, i]
+                )
+            for i in range(size):
+                pair[3, i], pair[4, i], pair[5, i] = _equation(
+                    light_b[i], re_b[i], im_b[i], noise_b, work[_TOLERANCE, i]
+                )
+            for i in range(size):
+                v, y, w, z = pair[0, i], pair[1, i], pair[3, i], pair[4, i]
+                p, q, r, s = re_a[i], im_a[i], re_b[i], im_b[i]
+                vp, vq, wr, ws = v * p, v * q, w * r, w * s
+                work[_USED, i] += (_ONE if v > 0 else _ZERO) + (_ONE if w > 0 else _ZERO)
+                work[_TOTAL, i] += v + w
+                work[_MEAN, i] += v * y + w * z
+                work[_MEAN_RE, i] += vp + wr
+                work[_MEAN_IM, i] += vq + ws
+                work[_RR, i] += vp * p + wr * r
+                work[_RI, i] += vp * q + wr * s
+                work[_II, i] += vq * q + ws * s
+                work[_RE, i] += vp * y + wr * z
+                work[_IM, i] += vq * y + ws * z
+        for i in range(size):
+            share, sum_re, sum_im = _ONE / work[_TOTAL, i], work[_MEAN_RE, i], work[_MEAN_IM, i]
+            mean, mean_re, mean_im = share * work[_MEAN, i], share * sum_re, share * sum_im
+            rr, ri, ii = (
+                work[_RR, i] - sum_re * mean_re,
+                work[_RI, i] - sum_re * mean_im,
+                work[_II, i] - sum_im * mean_im,
+            )
+            ry, iy, per_trace = work[_RE, i] - sum_re * mean, work[_IM, i] - sum_im * mean, _ONE / (rr + ii)
+            rr, ri, ii = rr * per_trace, ri * per_trace, ii * per_trace
             determinant = rr * ii - ri * ri
-            inverse = per_trace / determinant if (determinant > _LEAST_DETERMINANT) & (used[i] > 3) else _NAN
-            c_rr[i], c_ri[i], c_ii[i] = ii * inverse, -ri * inverse, rr * inverse
-            real, imaginary = c_rr[i] * e_re[i] + c_ri[i] * e_im[i], c_ri[i] * e_re[i] + c_ii[i] * e_im[i]
-            explained[i] = real * e_re[i] + imaginary * e_im[i]
-            e_re[i], e_im[i] = real, imaginary
-            p, q = _TWO * (real + mean_re[i]), _TWO * (imaginary + mean_im[i])
-            slope_re[i], slope_im[i] = c_rr[i] * p + c_ri[i] * q, c_ri[i] * p + c_ii[i] * q
-        for state in range(states):
-            light, re, im = intensity[state, start:stop], probes[state, 0, start:stop], probes[state, 1, start:stop]
-            photon, read, floor = variances[0, state], variances[1, state], variances[2, state]
-            weight = weights[state]
+            inverse = (
+                per_trace / determinant
+                if (determinant > _LEAST_DETERMINANT) & (per_trace > 0) & (work[_USED, i] > 3)
+                else _NAN
+            )
+            rr, ri, ii = ii * inverse, -ri * inverse, rr * inverse
+            re, im = rr * ry + ri * iy, ri * ry + ii * iy
+            p, q = _HALF * re + mean_re, _HALF * im + mean_im
+            work[_TOTAL, i], work[_MEAN, i], work[_MEAN_RE, i], work[_MEAN_IM, i] = share, mean, mean_re, mean_im
+            work[_RR, i], work[_RI, i], work[_II, i], work[_RE, i], work[_IM, i] = rr, ri, ii, re, im
+            work[_SLOPE_RE, i], work[_SLOPE_IM, i] = rr * p + ri * q, ri * p + ii * q
+            work[_MODULATION, i], work[_VARIANCE, i] = (
+                re * ry + im * iy,
+                share + p * (rr * p + _TWO * ri * q) + ii * q * q,
+            )
+        for i in range(size):
+            terms = _residual_terms(
+                work, i, work[_WEIGHT, i], work[_VALUE, i], work[_CAMERA, i], _ZERO, _ZERO, first[0]
+            )
+            work[_MISFIT, i], work[_NOISE, i], work[_BIAS, i] = terms
+        for push in range(1, states, 2):
+            re_a, im_a, photon_a = probes[push, 0, start:], probes[push, 1, start:], noises[push][0]
+            pull, pair = push + 1, kept[push // 2]
+            re_b, im_b, photon_b = probes[pull, 0, start:], probes[pull, 1, start:], noises[pull][0]
             for i in range(size):
-                level, power = max(_known(light[i]), _ZERO), re[i] * re[i] + im[i] * im[i]
-                p, q = _TWO * (re[i] - mean_re[i]), _TWO * (im[i] - mean_im[i])
-                residual = _known(light[i]) - power - mean_y[i] - p * e_re[i] - q * e_im[i]
-                pull = weight[i] * (share[i] - p * slope_re[i] - q * slope_im[i])  # d incoherent / d I_j
-                leverage = weight[i] * (share[i] + p * p * c_rr[i] + _TWO * p * q * c_ri[i] + q * q * c_ii[i])
-                misfit[i] += weight[i] * residual * residual
-                noise[i] += pull * pull * _variance_at(level, _ZERO, photon, read, _ZERO)
-                model[i] += pull * pull * level * tolerance * (power + floor)
-                bias[i] += pull * (_ONE - leverage) * (photon if level > 0 else _ZERO)  # low counts weigh more
-        real_out, imaginary_out = out[FIELD_REAL, start:stop], out[FIELD_IMAGINARY, start:stop]
-        variance_out, incoherent_out = out[FIELD_VARIANCE, start:stop], out[INCOHERENT, start:stop]
-        for i in range(size):
-            trace = c_rr[i] + c_ii[i]
-            coherent = e_re[i] * (e_re[i] + _TWO * mean_re[i]) + e_im[i] * (e_im[i] + _TWO * mean_im[i])
-            noisy = noise[i] / (noise[i] + model[i])  # model errors are not scatter, and bring no such bias
-            real_out[i], imaginary_out[i], variance_out[i] = e_re[i], e_im[i], trace
-            incoherent_out[i] = mean_y[i] - coherent + noisy * trace + bias[i]
-        noise_out, model_out = out[NOISE_VARIANCE, start:stop], out[MODEL_VARIANCE, start:stop]
-        misfit_out, modulation_out = out[MISFIT, start:stop], out[MODULATION, start:stop]
-        for i in range(size):
-            square = _TWO * (c_rr[i] * c_rr[i] + _TWO * c_ri[i] * c_ri[i] + c_ii[i] * c_ii[i])  # Var |E - mean E|^2
-            noisy = noise[i] / (noise[i] + model[i])
-            spare = misfit[i] / (used[i] - np.float32(3))
-            outlier = max(spare / _TOLERATED_MISFIT - _ONE, _ZERO) * (noise[i] + model[i])  # a cosmic ray, say
-            noise_out[i], model_out[i] = noise[i] + noisy * square, model[i] + (_ONE - noisy) * square + outlier
-            misfit_out[i], modulation_out[i] = spare, explained[i]
+                a = _residual_terms(work, i, pair[0, i], pair[1, i], pair[2, i], re_a[i], im_a[i], photon_a)
+                b = _residual_terms(work, i, pair[3, i], pair[4, i], pair[5, i], re_b[i], im_b[i], photon_b)
+                work[_MISFIT, i] += a[0] + b[0]
+                work[_NOISE, i] += a[1] + b[1]
+                work[_BIAS, i] += a[2] + b[2]
+        for i in range(size):  # each plane of the result takes the row of its own number
+            re, im, rr, ri, ii = _HALF * work[_RE, i], _HALF * work[_IM, i], work[_RR, i], work[_RI, i], work[_II, i]
+            trace, variance, spare = (rr + ii) / _FOUR, work[_VARIANCE, i], work[_MISFIT, i] / (work[_USED, i] - _THREE)
+            noisy = min(work[_NOISE, i] / variance, _ONE)  # model errors are not scatter, and bias |E|^2 less
+            coherent = re * (re + _TWO * work[_MEAN_RE, i]) + im * (im + _TWO * work[_MEAN_IM, i])
+            incoherent = work[_MEAN, i] - coherent + noisy * trace + work[_BIAS, i]
+            variance += (rr * rr + _TWO * ri * ri + ii * ii) / _FOUR * _HALF  # that of |E - mean E|^2
+            work[FIELD_REAL, i], work[FIELD_IMAGINARY, i], work[FIELD_VARIANCE, i] = re, im, trace
+            work[INCOHERENT, i], work[NOISE_VARIANCE, i] = incoherent, noisy * variance
+            work[MODEL_VARIANCE, i] = variance * (max(spare / TOLERATED_MISFIT, _ONE) - noisy)  # a cosmic ray, say
+            work[MISFIT, i], work[MODULATION, i] = spare, work[_MODULATION, i]
+            work[COUPLING_REAL, i], work[COUPLING_IMAGINARY, i] = (
+                -_HALF * work[_SLOPE_RE, i],
+                -_HALF * work[_SLOPE_IM, i],
+            )
+        for plane in range(len(out)):
+            result = out[plane, start:]
+            for i in range(size):
+                result[i] = work[plane, i]
 
 
 def solve_field(
@@ -178,9 +233,19 @@ def solve_field(
     `intensity` is float32 (states, y, x), NaN where missing; `probes` comes from `probe_planes` and `floors` from
     `error_floors`. Each state is weighted by its noise and by a relative error `probe_error` in its probe's field.
     """
-    states = len(intensity)
     out = np.empty((PLANES, *intensity.shape[1:]), np.float32) if out is None else out
-    variances = np.array([noise.photon, noise.read, floors], np.float32)
-    tolerance = np.float32(2 * probe_error**2)
-    _solve(intensity.reshape(states, -1), probes.reshape(states, 2, -1), variances, tolerance, out.reshape(PLANES, -1))
+    errors = np.full(out.shape[1:], probe_error, np.float32)
+    return solve_with(intensity, probes, variance_table(noise, floors), errors, out)
+
+
+def solve_with(intensity: NDArray, probes: NDArray, variances: NDArray, errors: NDArray, out: NDArray) -> NDArray:
+    """`solve_field` for the loop, which keeps its `variance_table` and its float32 image of probe errors."""
+    states = len(intensity)
+    _solve(
+        intensity.reshape(states, -1),
+        probes.reshape(states, 2, -1),
+        variances,
+        errors.ravel(),
+        out.reshape(len(out), -1),
+    )
     return out

@@ -16,7 +16,7 @@ _REACH = 6  # blocks, of the background's box; the PSF's core takes half of it
 _BLOCKS_PER_FWHM = 2.5
 _SCATTER_SAMPLES = 400
 _SIGMA_PER_MEDIAN = 1.4826
-_LEAST_SCORE = 2.5  # times the scatter
+_LEAST_SCORE = 3.0  # times the scatter
 _SCATTER_RING_FWHM = (1.5, 4.5)
 
 
@@ -67,7 +67,7 @@ def _score(work: NDArray, core: NDArray) -> None:
     box = np.ones(_REACH + 1, np.float32)
     for index, (source, taps) in enumerate(((0, core), (1, core), (1, core * core), (0, box), (1, box))):
         _along(planes[source], taps, width, planes[2])
-        _along(planes[2], taps, 1, planes[3 + index])
+        _along(planes[2], taps, np.int64(1), planes[3 + index])
     matched, overlap, power, total, weight = planes[3], planes[4], planes[5], planes[6], planes[7]
     score, flux, error = planes[8], planes[9], planes[10]
     for i in range(len(score)):

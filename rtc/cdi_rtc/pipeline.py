@@ -48,7 +48,7 @@ class Pipeline:
     @property
     def fault(self) -> str | None:
         """Why the frames of the cycle last detected cannot be trusted. Then none of its rows is a planet."""
-        return self._default.fault if self._default else None
+        return self.detector.fault
 
     def _warm_up(self) -> None:
         """Load or compile every kernel of the loop on a made-up cycle, and leave no trace of it."""

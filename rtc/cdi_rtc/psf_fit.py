@@ -31,13 +31,14 @@ COLUMNS = 14
 RESIDUAL, WEIGHT, VARIANCE, WING_LIGHT = range(4)
 """The planes of a canvas. WEIGHT allows for the error in what was subtracted; VARIANCE is the image's own."""
 
-_STAMP_FWHM = 2.0
+_STAMP_FWHM = 1.8
+_VECTOR = 32  # stamps are padded to a multiple of this, which spares their loops a slow tail
 _CORE_FWHM = 1.2
 _MOST_REACH_FWHM = 32
 _PHASES_PER_FWHM = 24
 _PSF_ERROR = np.float32(0.02)  # of the peak, in a source's own core
 _WING_ERROR = np.float32(0.3)  # of the envelope of a subtracted source
-_SIGNIFICANT = 4.5
+_OUTSIDE = 3  # times more significant must a source be where nothing is searched for, nor calibrated
 _MOST_LEFT_OVER = 0.12  # of the power that the PSF explains; a stretch of a ring leaves more
 _SAME_SOURCE_FWHM = 0.7
 
@@ -80,7 +81,8 @@ def psf_tables(psf: NDArray, fwhm_px: float, shape: tuple[int, ...]) -> PsfTable
     envelope, near = np.abs(image), round(fwhm_px / 2)
     for _ in range(2):
         envelope = np.max([np.roll(envelope, shift, 0) for shift in range(-near, near + 1)], 0).T
-    flat = stamps.reshape(*stamps.shape[:3], -1)
+    tail = (0, -len(x) % _VECTOR)
+    flat, shapes = np.pad(stamps.reshape(*stamps.shape[:3], -1), [(0, 0)] * 3 + [tail]), np.pad(shapes, [(0, 0), tail])
     return PsfTables(table(move, move), flat, shapes.astype(np.float32), envelope.copy(), fwhm_px, half + 1)
 
 
@@ -90,6 +92,8 @@ def _cut(canvas: NDArray, tables: PsfTables, source: NDArray, subtracted: NDArra
     half, reach = tables.border_px - 1, len(tables.envelope) // 2
     column, row, side = round(source[X_PX]), round(source[Y_PX]), 2 * half + 1
     light, variance, wings = stamp[0], stamp[1], stamp[2]
+    for i in range(side * side, len(light)):
+        light[i], variance[i], wings[i] = 0, np.inf, 0
     for y in range(side):
         for x in range(side):
             here, there_y, there_x = np.uint64(y * side + x), np.uint64(row + y + 1), np.uint64(column + x + 1)
@@ -125,9 +129,10 @@ def _step(tables: PsfTables, stamp: NDArray, source: NDArray) -> tuple[float, fl
     total = np.float32(0)
     for i in range(len(light)):
         total += weight[i]
+    per_total = np.float32(1) / total
     m_p = m_x = m_y = m_d = pp = px = py = xx = xy = yy = pd = xd = yd = np.float32(0)
     for i in range(len(light)):
-        w, d, x, y = weight[i] / total, light[i], along_x[i], along_y[i]
+        w, d, x, y = weight[i] * per_total, light[i], along_x[i], along_y[i]
         p = core[i] + dx * x + dy * y
         m_p, m_x, m_y, m_d = m_p + w * p, m_x + w * x, m_y + w * y, m_d + w * d
         pp, px, py, pd = pp + w * p * p, px + w * p * x, py + w * p * y, pd + w * p * d
@@ -171,14 +176,14 @@ def _describe(tables: PsfTables, stamp: NDArray, source: NDArray) -> None:
     source[LEFT_OVER], source[CORE_PIXELS], source[COVERAGE] = left / max(pixels, 1), pixels, seen / power
     source[WIDENING] = wide / np.sqrt(wide_norm + 1e-30)
     source[STRETCH] = np.hypot(plus, cross) / np.sqrt(stretch_norm / 2 + 1e-30)
-    source[WINGS] = max(stamp[2, len(light) // 2], 0)
+    source[WINGS] = max(stamp[2, (2 * tables.border_px - 1) ** 2 // 2], 0)
 
 
 @kernel
 def _fit(canvas: NDArray, tables: PsfTables, source: NDArray, steps: int, subtracted: bool, stamp: NDArray) -> None:
     """Fit `source` from where it stands. One that was `subtracted` keeps the stamp in which that was done."""
     before = source[:3].copy()
-    before[FLUX] *= subtracted
+    promised, before[FLUX] = 0 if subtracted else before[FLUX], before[FLUX] * subtracted
     longest, right, top = (
         tables.fwhm_px / 4,
         canvas.shape[2] - 2 * tables.border_px,
@@ -196,7 +201,8 @@ def _fit(canvas: NDArray, tables: PsfTables, source: NDArray, steps: int, subtra
             column, row = round(source[X_PX]), round(source[Y_PX])
             _cut(canvas, tables, source, before, stamp)
         dx, dy = _step(tables, stamp, source)
-        if np.hypot(dx, dy) < 1e-3:
+        settled = abs(dx) < 0.2 * source[X_ERROR_PX] and abs(dy) < 0.2 * source[Y_ERROR_PX]
+        if settled or source[FLUX] < promised / 3:  # the latter was a ring of a source that is now gone
             break
     _describe(tables, stamp, source)
 
@@ -237,21 +243,39 @@ def _is_new(sources: NDArray, count: int, fwhm_px: float) -> bool:
 
 
 @kernel
+def _is_in(region: NDArray, x_px: float, y_px: float) -> bool:
+    column, row = round(x_px), round(y_px)
+    return 0 <= row < len(region) and 0 <= column < region.shape[1] and region[row, column]
+
+
+@kernel
 def subtract_points(
-    canvas: NDArray, tables: PsfTables, peaks: NDArray, scatter: float, sources: NDArray, count: int
+    canvas: NDArray,
+    tables: PsfTables,
+    peaks: NDArray,
+    region: NDArray,
+    levels: tuple[float, float],
+    sources: NDArray,
+    count: int,
 ) -> int:
-    """Fit `peaks` (x, y, score, flux), brightest first; subtract those that are points, and add them to `sources`."""
-    stamp = np.empty((3, tables.stamps.shape[-1]), np.float32)
-    fluxes = np.where(peaks[:, 2] > _SIGNIFICANT * scatter, peaks[:, 3], 0.0)
+    """Fit `peaks` (x, y, score, flux), brightest first; subtract those that are points, and add them to `sources`.
+
+    `levels` are the scatter of the score, and how many times that a peak must reach.
+    """
+    scatter, significant = levels
+    stamp, fluxes = np.empty((3, tables.stamps.shape[-1]), np.float32), np.zeros(len(peaks))
+    for index, (x_px, y_px, score, flux) in enumerate(peaks):
+        if score > significant * scatter * (1 if _is_in(region, x_px, y_px) else _OUTSIDE):
+            fluxes[index] = flux
     while count < len(sources) and len(fluxes) and fluxes.max() > 0:
         peak, source = fluxes.argmax(), sources[count]
         source[X_PX], source[Y_PX], source[FLUX] = peaks[peak, 0], peaks[peak, 1], fluxes[peak]
         fluxes[peak] = 0
-        _fit(canvas, tables, source, 4, False, stamp)
+        _fit(canvas, tables, source, np.int64(4), np.bool_(False), stamp)
         score = source[FLUX] / source[FLUX_ERROR]
         excess = (source[LEFT_OVER] - 1.5 * min(scatter**2, 1 + scatter**2 / 4)) * source[CORE_PIXELS]
         # A bright source's rings swell the scatter, so its fit, which allows for errors in the PSF, need not beat that.
-        remains = score > _SIGNIFICANT * min(scatter, 2) and source[FLUX] > peaks[peak, 3] / 2
+        remains = score > significant * min(scatter, 2) and source[FLUX] > peaks[peak, 3] / 2
         if remains and excess < _MOST_LEFT_OVER * score**2 and _is_new(sources, count, tables.fwhm_px):
             _subtract(canvas, tables, source)
             count += 1
@@ -263,7 +287,7 @@ def refit_points(canvas: NDArray, tables: PsfTables, sources: NDArray) -> None:
     """Fit each subtracted source again, now that its neighbours are gone."""
     stamp = np.empty((3, tables.stamps.shape[-1]), np.float32)
     for source in sources:
-        _fit(canvas, tables, source, 2, True, stamp)
+        _fit(canvas, tables, source, np.int64(2), np.bool_(True), stamp)
 
 
 @kernel
@@ -273,10 +297,9 @@ def measure_places(
     """Add to `sources`, until it is full, a fit at each (x, y) of `places` that is in `region` and new."""
     stamp = np.empty((3, tables.stamps.shape[-1]), np.float32)
     for place in places:
-        column, row = round(place[0]), round(place[1])
-        if count < len(sources) and 0 <= row < len(region) and 0 <= column < region.shape[1] and region[row, column]:
+        if count < len(sources) and _is_in(region, place[0], place[1]):
             source = sources[count]
             source[X_PX], source[Y_PX], source[FLUX] = place[0], place[1], 0
-            _fit(canvas, tables, source, steps, False, stamp)
+            _fit(canvas, tables, source, steps, np.bool_(False), stamp)
             count += _is_new(sources, count, tables.fwhm_px) and source[FLUX_ERROR] < np.inf
     return count

@@ -13,7 +13,7 @@ MAX_POINTS = 128
 """The most sources that are subtracted from one map."""
 
 _ROUNDS = 6
-_FAINT_PEAKS = 4
+_FAINT_PEAKS = 8
 _SPIKE_SIGMAS = np.float32(3)
 _NO_PLACES = np.empty((0, 2))
 
@@ -32,12 +32,9 @@ def _lay_out(image: NDArray, variance: NDArray, border: int, spread: float, canv
         above, below = canvas[0, row - 1, border:], canvas[0, row + 1, border:]
         weight, kept = canvas[1, row, border:], canvas[2, row, border:]
         for x in range(width):
-            highest, lowest = max(left[x], right[x], above[x], below[x]), min(left[x], right[x], above[x], below[x])
-            spike = (
-                max(spread * values[x] - highest, np.float32(0))
-                if values[x] > 0
-                else max(lowest - spread * values[x], np.float32(0))
-            )
+            highest = min(max(left[x], right[x]), max(above[x], below[x]))  # so that a streak is a spike too
+            lowest = max(min(left[x], right[x]), min(above[x], below[x]))
+            spike = max(spread * values[x] - highest if values[x] > 0 else lowest - spread * values[x], np.float32(0))
             usable = (spike * spike < _SPIKE_SIGMAS**2 * errors[x]) & (abs(values[x]) < np.inf)
             kept[x] = errors[x] if usable else np.float32(np.inf)
         for x in range(width):
@@ -48,7 +45,9 @@ def _lay_out(image: NDArray, variance: NDArray, border: int, spread: float, canv
 class SourceFinder:
     """Works on maps that cover `window`; positions count from the window's corner."""
 
-    def __init__(self, instrument: Instrument, window: Window) -> None:
+    def __init__(self, instrument: Instrument, window: Window, significant: float = 4.5) -> None:
+        """Points that score `significant` times the map's scatter are subtracted."""
+        self._significant = float(significant)
         region = instrument.region[window]
         self._tables = psf_fit.psf_tables(instrument.psf, instrument.fwhm_px, region.shape)
         border = self._tables.border_px
@@ -62,7 +61,7 @@ class SourceFinder:
         """Where candidates are reported: the search region and one pixel more."""
         self.filter = MatchedFilter(region, instrument.fwhm_px, 2 * MAX_POINTS, border)
         self._spread = np.float32(0.7 * 0.5 ** (2 / instrument.fwhm_px) ** 2)  # a neighbour's least share of a peak
-        self._faint_peaks = _FAINT_PEAKS + int(region.sum() / instrument.fwhm_px**2 / 250)
+        self._faint_peaks = _FAINT_PEAKS + int(region.sum() / instrument.fwhm_px**2 / 100)
         self._table = np.empty((MAX_POINTS + self._faint_peaks + 64, psf_fit.COLUMNS))
         self.points = 0
         """How many of the last table's first rows were subtracted. They may lie outside the region."""
@@ -78,7 +77,8 @@ class SourceFinder:
         peaks, count = self.filter.peaks(self._residual_rows, self._weight_rows), 0
         for _ in range(_ROUNDS):
             before = count
-            count = psf_fit.subtract_points(canvas, tables, peaks, self.filter.scatter, table[:MAX_POINTS], count)
+            levels = self.filter.scatter, self._significant
+            count = psf_fit.subtract_points(canvas, tables, peaks, self.reach, levels, table[:MAX_POINTS], count)
             if count == before:
                 break
             peaks = self.filter.peaks(self._residual_rows, self._weight_rows)

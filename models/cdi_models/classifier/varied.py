@@ -62,6 +62,8 @@ def _spikes(shape: tuple[int, ...], share: float, level: float, rng: np.random.G
 
 @dataclass(frozen=True)
 class VariedBatch(SimulatedBatch):
+    crowded: bool = False  # more faint planets to learn from; validation then restores their rarity
+
     def _has(self, share: float, blemish: int) -> bool:
         return np.random.default_rng([self.description.seed, blemish]).random() < share
 
@@ -88,6 +90,8 @@ class VariedBatch(SimulatedBatch):
             light = speckle_cycle(bench, self.seed, number)
             level = float(light[0][true.region].mean())
             planets = random_planets(true, rng, int(rng.integers(3)), (3e-4 * level, 10 * level))
+            if self.crowded and rng.random() < 0.6:
+                planets = random_planets(true, rng, 4, (3e-4 * level, level), apart_lod=2.5)
             if rng.random() < _GLARE:
                 planets = np.append(planets[:1], _glare(true, rng, level * _log_uniform(rng, 3, 1000)))
             light = light + planet_light(true, planets)
@@ -115,7 +119,8 @@ class Varied:
         seed, batches = split.seed(self.seed), []
         for numbers in spans(scenes, self.scenes_per_bench):
             rng = np.random.default_rng([seed, numbers.start])
-            batches.append(VariedBatch(random_description(rng), seed, numbers, rng.random() > _UNCALIBRATED))
+            description, calibrated = random_description(rng), rng.random() > _UNCALIBRATED
+            batches.append(VariedBatch(description, seed, numbers, calibrated, crowded=split == Split.training))
         return batches
 
     def record(self) -> dict[str, Any]:
