@@ -17,6 +17,7 @@ MAX_DEPTH = 10
 LEAF = -1
 
 _SPLIT = np.dtype([("value", "f4"), ("place", "u4")])  # `place` is 2 x the feature's offset, + 1 if NaN goes right
+_BLOCK_ROWS = 64
 _LARGEST = float(np.finfo(np.float32).max)
 _ONE, _TWO = np.uint64(1), np.uint64(2)
 
@@ -154,6 +155,10 @@ class Forest:
         """The float32 margin of each row of (rows, features). NaN is a missing value."""
         if rows.shape[1] != self.feature_count:
             raise ValueError(f"the trees read {self.feature_count} features, not {rows.shape[1]}")
+        if len(rows) > _BLOCK_ROWS:  # every tree reads the rows again, so they should stay in the cache
+            return np.concatenate(
+                [self.margins(rows[at : at + _BLOCK_ROWS]) for at in range(0, len(rows), _BLOCK_ROWS)]
+            )
         starts = np.arange(0, rows.size, self.feature_count, np.uint64)
         return self.margins_at(np.ascontiguousarray(rows, np.float32).ravel(), starts)
 

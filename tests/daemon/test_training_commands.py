@@ -4,16 +4,20 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from astropy.io import fits
 
 from cdi_daemon.files.frames import write_frames
 from cdi_daemon.files.instrument import write_instrument
 from cdi_daemon.files.model import read_model, write_model
+from cdi_daemon.protocol import Detections, Status
 from cdi_models.classifier import training
+from cdi_rtc.instrument import state_index
 from cdi_rtc.psf import point_source
 from cdi_sim.bench import Bench
 from cdi_sim.scenes import speckle_cycle
 from tests.support.epicx import BENCH, trained_model
 from tests.support.in_process import refusal, succeed
+from tests.support.live import finds, live
 
 RECORDED = "--instrument bench.fits --frames empty.fits"
 TRAIN = f"train --method epicx {RECORDED} --contrast 3e-4,3e-3 --scenes 150 --trees 45 --depth 4"
@@ -81,6 +85,17 @@ def test_one_candidate_is_explained():
     assert "<svg" in Path("shares.svg").read_text()
 
 
+def test_the_daemon_runs_epicx_without_fields_and_its_recording_is_explained(bench, tmp_path):
+    cycle = fits.getdata("planet.fits")[0]
+    settings = f'model = "{tmp_path / "model.json"}"\nrecord = "{tmp_path / "night"}"'
+    with live(
+        replace(bench.instrument, fields=None), lambda probe, _: cycle[state_index(probe or 0)], settings
+    ) as served:
+        assert finds(served.until(Detections), 43.3, 11.6)
+        served.until(Status, lambda status: status.recording.stored >= 2)
+    assert "labelled planet" in run("explain --model model.json --instrument bench.fits --frames night --at 43,12")
+
+
 def test_elimination_drops_each_feature_once(monkeypatch):
     monkeypatch.setitem(training.TREE_OPTIONS, "epicx", replace(training.TREE_OPTIONS["epicx"], trees=10, depth=3))
     run("explain --model model.json --eliminate --scenes 50 --output steps.csv --plot steps.png")
@@ -106,6 +121,7 @@ def test_a_model_saved_by_an_editor_is_read():
         (f"train --method epicx {RECORDED} --contrast 1e-3 --output m.json", "two numbers"),
         (f"{TRAIN.replace('empty', 'planet')} --output m.json", "1 distinct speckle field"),
         ("train --method epicx --output m.json", "suits one instrument"),
+        (f"{TRAIN} --scenes 100000 --output m.json", "training scenes"),
         ("train --instrument bench.fits --output m.json", "go together"),
         ("evaluate --model bench.fits", "not a valid model"),
         ("evaluate --model model.json --bench small", "trained for"),

@@ -1,7 +1,7 @@
 """What `train`, `evaluate` and `explain` share: where scenes come from, where they are worked on, and tables."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from cdi_rtc.instrument import Instrument
     from cdi_rtc.model import Model
 
-MAX_SCENES = 1_000_000
+MAX_SCENES = 200_000
 
 ModelFile = Annotated[Path | None, Option("--model", help="A model made by `train`. Default: the shipped one.")]
 Bench = Annotated[str | None, Option(help="Simulate scenes on this bench: a preset or a TOML file, as for `sim`.")]
@@ -33,10 +33,17 @@ Workers = Annotated[int | None, Option(min=1, max=1024, help="Local processes. D
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Work on this Dask scheduler, not on local cores.")]
 
 
-def read_cycles(path: Path, instrument: "Instrument", numbers: Sequence[int]) -> Iterator[Any]:
+def open_cycles(path: Path, instrument: "Instrument") -> AbstractContextManager[Any]:
+    """The numbered cycles of a frames file, or of a folder that `run --record` wrote."""
     from cdi_daemon.files.frames import open_frames
+    from cdi_daemon.recording.layout import is_recording
+    from cdi_daemon.recording.reader import StateMeans
 
-    with open_frames(path, instrument) as frames:
+    return nullcontext(StateMeans(path, instrument)) if is_recording(path) else open_frames(path, instrument)
+
+
+def read_cycles(path: Path, instrument: "Instrument", numbers: Sequence[int]) -> Iterator[Any]:
+    with open_cycles(path, instrument) as frames:
         yield from (frames[number] for number in numbers)
 
 
@@ -48,14 +55,13 @@ def _contrast_range(text: str) -> tuple[float, float]:
 
 
 def _recorded(instrument_path: Path, path: Path, contrast_range: tuple[float, float] | None, seed: int) -> "Recorded":
-    from cdi_daemon.files.frames import open_frames
     from cdi_daemon.files.instrument import read_instrument
     from cdi_models.classifier.recorded import Recorded, survey
 
     if contrast_range is None:
         raise InputError("--frames needs --contrast LOW,HIGH, the range of the planets to add")
     instrument = read_instrument(instrument_path)
-    with open_frames(path, instrument) as frames:
+    with open_cycles(path, instrument) as frames:
         count = len(frames)
     read = partial(read_cycles, path.resolve(), instrument)
     return Recorded(instrument, read, survey(read, count, instrument), contrast_range, seed)

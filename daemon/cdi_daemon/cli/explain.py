@@ -17,13 +17,12 @@ if TYPE_CHECKING:
 
 
 def _one_candidate(model: "Model", instrument_path: Path, path: Path, cycle: int, at: tuple[float, float]) -> Any:
-    from cdi_daemon.files.frames import open_frames
     from cdi_daemon.files.instrument import read_instrument
     from cdi_models.classifier.explanation import explain_candidate
     from cdi_rtc.results import Label
 
     instrument = read_instrument(instrument_path)
-    with open_frames(path, instrument) as frames:
+    with shared.open_cycles(path, instrument) as frames:
         if cycle >= len(frames):
             raise InputError(f"there is no cycle {cycle}: {path} holds {len(frames)}, counted from 0")
         row, shares, base = explain_candidate(model, instrument, frames[cycle], *at)

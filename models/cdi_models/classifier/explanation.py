@@ -14,7 +14,7 @@ from cdi_models.classifier.fitting import f_half, fit_trees, ranked_counts
 from cdi_models.classifier.metrics import area_under, precision_recall
 from cdi_models.classifier.scenes import Source, Split
 from cdi_models.classifier.shap import feature_groups, grouped_contributions
-from cdi_models.classifier.training import TREE_OPTIONS
+from cdi_models.classifier.training import TREE_OPTIONS, check_size
 from cdi_rtc.detector import DetectorSettings
 from cdi_rtc.errors import InputError
 from cdi_rtc.instrument import Instrument
@@ -80,6 +80,7 @@ def _step(method: Method, names: Sequence[str], training: Examples, validation: 
 
 def eliminate_features(method: Method, source: Source, campaign: Campaign, scenes: int) -> NDArray:
     """`STEP` rows: fit, score, drop the feature that SHAP ranks last, and go on until none is left."""
+    check_size(method, source, scenes)
     training, names = collect_examples(method, source.batches(Split.training, scenes), campaign)
     validation, _ = collect_examples(method, source.batches(Split.validation, scenes), campaign)
     groups, steps = feature_groups(names), []

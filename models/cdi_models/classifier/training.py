@@ -11,10 +11,10 @@ from cdi_models.classifier.examples import Examples
 from cdi_models.classifier.fitting import TreeOptions, decide, fit_trees
 from cdi_models.classifier.outcomes import model_outcomes
 from cdi_models.classifier.scenes import Source, Split
-from cdi_rtc.epicx_features import MAP_NAMES
+from cdi_rtc.epicx_features import MAP_NAMES, patch_px
 from cdi_rtc.errors import InputError
 from cdi_rtc.features import RISING
-from cdi_rtc.model import Decision, Method, Model
+from cdi_rtc.model import MAX_FEATURES, Decision, Method, Model
 from cdi_rtc.suitability import Suitability
 
 TREE_OPTIONS: dict[Method, TreeOptions] = {
@@ -24,6 +24,7 @@ TREE_OPTIONS: dict[Method, TreeOptions] = {
 TRAINING_SCENES, VALIDATION_SCENES, TEST_SCENES = 1200, 300, 750
 
 _PLANET_COPIES = 6
+_MOST_SCENE_FEATURES = 30_000_000  # scenes x features; about 5 GB
 
 # Below its threshold, the default method leaves incoherent light undetermined, which would hide it from validation.
 _CALLING_EVERYTHING = Decision(log_odds=(-100.0,))
@@ -47,6 +48,19 @@ def _turned(examples: Examples, seed: int) -> Examples:
     )
 
 
+def check_size(method: Method, source: Source, scenes: int) -> None:
+    """Refuse at once an EPICX training that could not finish."""
+    if method != "epicx":
+        return
+    if source.instrument is None:
+        raise InputError("an EPICX model suits one instrument: give --bench, or --instrument with --frames")
+    features = len(MAP_NAMES) * patch_px(source.instrument.sampling_px) ** 2
+    if features > MAX_FEATURES:
+        raise InputError(f"at this sampling EPICX has {features} features, over {MAX_FEATURES}; bin the frames")
+    if scenes > (most := _MOST_SCENE_FEATURES // features):
+        raise InputError(f"EPICX's {features} features limit it to {most} training scenes, for memory's sake")
+
+
 def train(
     method: Method,
     source: Source,
@@ -56,8 +70,7 @@ def train(
     options: TreeOptions | None = None,
 ) -> Model:
     """Fit trees, then run the whole detector with them on the validation scenes to calibrate them."""
-    if method == "epicx" and source.instrument is None:
-        raise InputError("an EPICX model suits one instrument: give --bench, or --instrument with --frames")
+    check_size(method, source, training_scenes)
     options = options or TREE_OPTIONS[method]
     examples, names = collect_examples(method, source.batches(Split.training, training_scenes), campaign)
     if method == "epicx":
