@@ -9,7 +9,7 @@ from scipy import ndimage
 from cdi_models.adi.calibration import FalseAlarms, Rings, peaks
 from cdi_models.adi.fitting import Sources
 from cdi_models.adi.results import Result, candidate_table, contrast_curve
-from cdi_models.adi.search import MOST_SOURCES, SearchSettings, opened
+from cdi_models.adi.search import SearchSettings, opened
 from cdi_models.adi.throughput import PROBE_SNR, probes, smooth_profile
 from cdi_models.differential.geometry import offsets_from
 from cdi_models.differential.sequence import Sequence
@@ -47,12 +47,13 @@ def baseline_search(sequence: Sequence, reduce: Reduction, settings: SearchSetti
     profile = smooth_profile(abs(offsets), np.log(np.where(gained > 0, gained, np.nan)), sky.rings)
     errors = np.where(np.isfinite(snr), noise / np.exp(sky.rings.spread(profile)), np.nan)
 
-    at = tuple(axis[:MOST_SOURCES] for axis in peaks(snr, sky.fwhm_px, settings.threshold))
+    at = tuple(axis[: settings.most_sources] for axis in peaks(snr, sky.fwhm_px, settings.threshold))
     sources = Sources(sky.offsets[at] + _vertex(snr * noise, *at), np.outer((snr * errors)[at], sky.spectrum))
     widths_px = np.full((len(at[0]), 2), _WIDTH_FWHM * sky.fwhm_px)
-    table = candidate_table(sequence, sources, errors[at], snr[at], widths_px, FalseAlarms.measure([null], sky.fwhm_px))
+    false_alarms = FalseAlarms.measure([null], sky.fwhm_px)
+    table = candidate_table(sequence, sources, errors[at], snr[at], widths_px, false_alarms)
     measured = [name for name in table.dtype.names or () if not name[-1].isdigit()]  # no contrast by channel
-    return Result(snr, snr * errors, errors, null, table[measured], contrast_curve(sequence, errors))
+    return Result(snr, snr * errors, errors, null, table[measured], contrast_curve(sequence, errors), false_alarms)
 
 
 def _vertex(image: NDArray, rows: NDArray, columns: NDArray) -> NDArray:

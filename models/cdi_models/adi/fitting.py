@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 from cdi_models.adi.mixture import Mixture
 from cdi_models.adi.sky import Sky
 
-_MOST_ITERATIONS = 16
-_TOLERANCE_SIGMA = 0.15
+_MOST_ITERATIONS = 30
+_TOLERANCE_SIGMA = 0.25
 _STEP_FWHM = 0.2  # of the finite differences, and the most that a source moves at once
 _ROAMING_FWHM = 0.6
-_CURVATURE_PER_FWHM2 = 6.0  # of the response to a source, to begin with
+_CURVATURE_PER_FWHM2 = 8.0  # of the response to a source, to begin with
 _NEAR_FWHM = 0.75
+_SIGMAS_PER_EXCESS = np.array([[1], [0.5], [2], [2]])  # roughly, for flux, colour and the two slopes
 
 
 class Sources(NamedTuple):
@@ -39,48 +40,59 @@ class _Secant:
     The paper's Hessian holds the speckles fixed, but they absorb part of any change, so its steps fall short.
     """
 
-    def __init__(self, slope: NDArray, most_change: float) -> None:
-        self.slope, self._most_change = slope, most_change
-        self._last: NDArray | None = None
+    def __init__(self, slope: NDArray) -> None:
+        self.slope, self._excess, self._sigmas = slope, np.zeros((len(slope), 1)), np.zeros(len(slope))
 
-    def step(self, excess: NDArray) -> NDArray:
-        """`excess` is (sources, parameters)."""
-        if self._last is not None:
-            left = (excess * self._last).sum(axis=1) / np.maximum((self._last**2).sum(axis=1), 1e-300)
-            self.slope = self.slope * np.clip(1 - left, 1 / self._most_change, self._most_change)
-        self._last = excess
+    def step(self, excess: NDArray, sigmas: NDArray, others: NDArray) -> NDArray:
+        """`excess` is (sources, parameters), and `sigmas` its size. It teaches nothing if the `others` were larger."""
+        left = (excess * self._excess).sum(axis=1) / np.maximum((self._excess**2).sum(axis=1), 1e-300)
+        self.slope = self.slope * np.where(self._sigmas > _TOLERANCE_SIGMA, np.clip(1 - left, 0.5, 3), 1)
+        self._excess, self._sigmas = excess, np.where(sigmas > 0.5 * others, sigmas, 0)
         return excess / self.slope[:, None]
 
 
 def fit(sky: Sky, mixture: Mixture, start: Sources, throughput: NDArray, scatter: NDArray) -> Sources:
-    """All the sources together. `throughput` guesses each one's b / a per unit contrast; `scatter` is its score's."""
-    speckles, spectrum, (offsets, contrasts) = sky.speckles, sky.spectrum, start
-    near, ones = sky.near(offsets, _NEAR_FWHM * sky.fwhm_px), np.ones(len(offsets))
-    flux, colour = _Secant(throughput, 3), _Secant(np.maximum(throughput, ones), 2)
-    radial, tangential = (_Secant(ones * _CURVATURE_PER_FWHM2 / sky.fwhm_px**2, 1.5) for _ in range(2))
+    """All the sources together. `throughput` guesses each one's b / a per unit contrast; `scatter` is its score's.
+
+    A source that turns out to be another's echo gets a contrast of zero.
+    """
+    speckles, (offsets, contrasts) = sky.speckles, start
+    near, reach_px = sky.near(offsets, _NEAR_FWHM * sky.fwhm_px), _ROAMING_FWHM * sky.fwhm_px
+    curvature = throughput * _CURVATURE_PER_FWHM2 * _STEP_FWHM / sky.fwhm_px
+    secants = [
+        _Secant(slope)
+        for slope in (throughput, np.maximum(throughput, 1) / len(sky.spectrum) ** 0.5, curvature, curvature)
+    ]
+    held = faded = np.zeros(len(offsets), bool)
     for _ in range(_MOST_ITERATIONS):
         b, a = speckles.respond(speckles.with_sources(speckles.residuals, offsets, -contrasts), mixture, near)
-        points, step_px = cross(sky, offsets)
-        b, a = sky.total(b, speckles.turns, points), np.maximum(sky.total(a, speckles.turns, offsets), 1e-30)
-        summed_a = spectrum**2 @ a
-        excess = np.tensordot(spectrum, b, 1) / summed_a[:, None]
-        outwards, sideways = (excess[:, [1]] - excess[:, [2]]) / 2, (excess[:, [3]] - excess[:, [4]]) / 2
-        by_channel = (b[..., 0] / a).T - excess[:, :1] * spectrum
-
-        contrasts = contrasts + flux.step(excess[:, :1]) * spectrum + colour.step(by_channel)
-        present = contrasts.mean(axis=1) > 0
-        contrasts = contrasts * present[:, None]
-        peak = np.where(present, flux.slope * contrasts.mean(axis=1) * step_px, np.inf)[:, None]
-        move = (radial.step(outwards / peak) + 1j * tangential.step(sideways / peak))[:, 0] * offsets / abs(offsets)
-        roamed = offsets + _at_most(move, step_px) - start.offsets
-        offsets = start.offsets + _at_most(roamed, _ROAMING_FWHM * sky.fwhm_px)
-
-        held = abs(roamed) > _ROAMING_FWHM * sky.fwhm_px
-        left = np.hstack([excess[:, :1], 2 * np.hstack([outwards, sideways]) * ~held[:, None]])
-        left = np.hstack([left * np.sqrt(summed_a)[:, None], by_channel * np.sqrt(a.T) / 4])
-        if (abs(left) < _TOLERANCE_SIGMA * scatter[:, None])[present].all():
+        excesses, root_a = _excesses(sky, b, a, offsets)
+        sigmas = np.array([abs(excess).max(axis=1) for excess in excesses]) * root_a / scatter * _SIGMAS_PER_EXCESS
+        sigmas[2:, held] = 0
+        level = contrasts.mean(axis=1, keepdims=True)
+        excesses[2:] = [excess / level for excess in excesses[2:]]
+        flux, colour, outwards, sideways = (
+            secant.step(*each, sigmas.max(axis=0)) for secant, *each in zip(secants, excesses, sigmas, strict=True)
+        )
+        contrasts = contrasts + np.maximum(flux, -0.7 * level) * sky.spectrum + colour - colour.mean(axis=1)[:, None]
+        faded = (flux < -0.7 * level)[:, 0] & (secants[0].slope * level[:, 0] * root_a < scatter)
+        move = _at_most((outwards + 1j * sideways)[:, 0] * offsets / abs(offsets), _STEP_FWHM * sky.fwhm_px)
+        held = abs(offsets + move - start.offsets) > reach_px
+        offsets = start.offsets + _at_most(offsets + move - start.offsets, reach_px)
+        if (sigmas[:, ~faded] < _TOLERANCE_SIGMA).all():
             break
-    return Sources(offsets, contrasts)
+    return Sources(offsets, contrasts * ~faded[:, None])
+
+
+def _excesses(sky: Sky, b: NDArray, a: NDArray, offsets: NDArray) -> tuple[list[NDArray], NDArray]:
+    """What is left of b / a at each source: itself, its colour, and its slopes outwards and sideways; and sqrt(a)."""
+    b = sky.total(b, sky.speckles.turns, cross(sky, offsets)[0])
+    a = np.maximum(sky.total(a, sky.speckles.turns, offsets), 1e-30)
+    summed_a = sky.spectrum**2 @ a
+    excess = np.tensordot(sky.spectrum, b, 1) / summed_a[:, None]
+    colour = (b[..., 0] - a * np.outer(sky.spectrum, excess[:, 0])).T / a.mean(axis=0)[:, None]
+    slopes = [(excess[:, [point]] - excess[:, [point + 1]]) / 2 for point in (1, 3)]
+    return [excess[:, :1], colour / len(a) ** 0.5, *slopes], np.sqrt(summed_a)
 
 
 def _at_most(moves: NDArray, length: float) -> NDArray:

@@ -23,7 +23,7 @@ class Algebra(NamedTuple):
     """What differs between the two libraries. Both take matrices and the ridge to add to each."""
 
     inverse: Callable[[Array, Array], Array] = matrices.inverse
-    log_det: Callable[[Array, Array], Array] = matrices.log_det
+    log_det: Callable[[Array, Array], Array] = matrices.log_det  # of (matrix + ridge) / ridge
 
 
 def noise_floor_ridge(scatter: Array, samples: int, algebra: Algebra) -> Array:
@@ -35,7 +35,7 @@ def noise_floor_ridge(scatter: Array, samples: int, algebra: Algebra) -> Array:
     features = scatter.diagonal(0, 1, 2).sum(axis=1).clip(min=1)
     rank = features.clip(max=samples - 1)
     least = _LEAST_EIGENVALUE * features / rank
-    log_sum = algebra.log_det(scatter / least[:, None, None], least / least)  # zero eigenvalues add nothing
+    log_sum = algebra.log_det(scatter, least)  # zero eigenvalues add nothing
     return _RIDGE_OVER_TYPICAL_EIGENVALUE * least * np.e ** (log_sum / rank)
 
 
@@ -69,12 +69,14 @@ def _through_samples(unit: Array, samples: int, weights: dict[int, Any], ridge: 
     """Woodbury's form. A group's Gram matrix is the sum of its patches', so symmetries add only their inverses."""
     side = unit.shape[2]
     grams = (unit @ unit.mT).reshape(-1, side, side)
-    total = 0 * grams
-    for fold, weight in weights.items():
-        scatter = grams.reshape(-1, fold, side, side).sum(axis=1) if fold > 1 else grams
-        total = total.reshape(-1, fold, side, side)
-        total = total + weight * algebra.inverse(scatter, ridge(scatter, samples, algebra))[:, None]
-    return total.reshape(-1, 4, side, side) @ unit
+    pairs = grams[::2] + grams[1::2]
+    scatters, total = {1: grams, 2: pairs, 4: pairs[::2] + pairs[1::2]}, None
+    for fold in sorted(weights, reverse=True):
+        inverse = weights[fold] * algebra.inverse(scatters[fold], ridge(scatters[fold], samples, algebra))
+        total = inverse if total is None else inverse.reshape(len(total), -1, side, side) + total[:, None]
+        total = total.reshape(-1, side, side)
+    assert total is not None
+    return (total[:, None] @ unit.reshape(len(total), -1, side, unit.shape[3])).reshape(unit.shape)
 
 
 def _through_features(unit: Array, samples: int, weights: dict[int, Any], ridge: Ridge, algebra: Algebra) -> Array:

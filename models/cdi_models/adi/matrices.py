@@ -27,7 +27,7 @@ def _eliminate(matrices: NDArray, ridges: NDArray, invert: bool, out: NDArray, l
                     pivots[p, j] = work[k + p, j]
             for p in range(4):
                 pivot = max(pivots[p, k + p], ridges[index])  # it can be less only by rounding
-                product *= pivot
+                product *= pivot / ridges[index]
                 pivots[p, k + p] = 1
                 for j in range(side):
                     pivots[p, j] /= pivot
@@ -56,7 +56,7 @@ def inverse(matrices: NDArray, ridges: NDArray) -> NDArray:
 
 
 def log_det(matrices: NDArray, ridges: NDArray) -> NDArray:
-    """The logarithm of the determinant of the same."""
+    """The logarithm of the determinant of the same, with each matrix divided by its ridge."""
     log_dets = np.empty_like(ridges)
     _eliminate(matrices, ridges, False, np.empty_like(matrices[:1]), log_dets)
     return log_dets

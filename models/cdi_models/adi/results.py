@@ -23,6 +23,7 @@ class Result(NamedTuple):
     null_snr: NDArray
     candidates: NDArray
     contrast_curve: NDArray
+    false_alarms: FalseAlarms
 
 
 def candidate_table(

@@ -21,7 +21,6 @@ from cdi_models.adi.throughput import expected_throughput, measure_errors
 from cdi_models.differential.sequence import Sequence
 from cdi_rtc.errors import InputError
 
-MOST_SOURCES = 100
 MOST_SAMPLES = 500_000_000  # channels x frames x pixels, once the channels are aligned
 LEAST_THRESHOLD = 3.0
 _FITTED_FROM_SNR = 4.5  # a source in the speckle estimate holds its own score down
@@ -37,6 +36,7 @@ class SearchSettings:
     mixture: Mixture = field(default_factory=Mixture.of)
     threshold: float = 5.0
     spectrum: tuple[float, ...] | None = None  # the relative contrast expected in each channel; None is flat
+    most_sources: int = 100  # that are fitted
     shuffles: int = 2
     seed: int = 0
     threads: int | None = None
@@ -117,6 +117,7 @@ def search(
             sequence, sources.only(listed), errors.contrast[listed], snr[listed], errors.widths_px[listed], false_alarms
         ),
         contrast_curve(sequence, errors.everywhere),
+        false_alarms,
     )
 
 
@@ -136,6 +137,7 @@ def _find(
     last = _look(sky, speckles.residuals, mixture, detector)
     for _ in range(_MOST_ROUNDS):
         offsets = _new_peaks(sky, last, sources.offsets, min(settings.threshold, _FITTED_FROM_SNR))
+        offsets = offsets[: settings.most_sources - len(sources.offsets)]
         if not len(offsets):
             break
         report(f"Fitting {len(sources.offsets) + len(offsets)} source(s)")
@@ -158,4 +160,4 @@ def _new_peaks(sky: Sky, last: _Pass, known: NDArray, least_snr: float) -> NDArr
     at = peaks(np.where(last.scores.b > 0, last.snr, np.nan), sky.fwhm_px, least_snr)
     offsets, heights = sky.offsets[at], last.snr[at]
     clear = abs(offsets[:, None] - known).min(axis=1, initial=np.inf) > sky.fwhm_px
-    return offsets[clear & (heights > 0.3 * heights[clear].max(initial=0))][: MOST_SOURCES - len(known)]
+    return offsets[clear & (heights > 0.3 * heights[clear].max(initial=0))]

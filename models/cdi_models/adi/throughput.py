@@ -11,6 +11,7 @@ from cdi_models.adi.mixture import Mixture
 from cdi_models.adi.sky import Scores, Sky
 
 PROBE_SNR = 5.0
+_TOLERATED_LOG_ERROR = 0.5
 _AZIMUTHS = 34
 _GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 
@@ -24,8 +25,8 @@ class Errors(NamedTuple):
 
 
 def expected_throughput(scores: Scores) -> NDArray:
-    """b / a per unit contrast, roughly: an efficient score responds to a signal as much as it varies without one."""
-    return scores.scatter**2
+    """A first guess at b / a per unit contrast, good to a factor of 2: what absorbs noise absorbs planets too."""
+    return 3 * scores.scatter**3
 
 
 def probes(sky: Sky, snr: NDArray, avoided: NDArray) -> NDArray:
@@ -46,16 +47,24 @@ def probes(sky: Sky, snr: NDArray, avoided: NDArray) -> NDArray:
 def measure_errors(sky: Sky, mixture: Mixture, clean: NDArray, b: NDArray, scores: Scores, found: Sources) -> Errors:
     """Inject faint sources into the `clean` residuals, on a spiral and where sources were found, and see them back."""
     speckles, count = sky.speckles, len(found.offsets)
-    offsets = np.concatenate([found.offsets, probes(sky, scores.snr, found.offsets)])
+    spiral = probes(sky, scores.snr, found.offsets)
+    apart_px = abs(abs(spiral)[:, None] - abs(found.offsets)).min(axis=1, initial=np.inf)
+    offsets = np.concatenate(
+        [found.offsets, spiral[apart_px > 1.2 * sky.fwhm_px]]
+    )  # sources on one ring dim each other
     unit_error, scatter = scores.noise / scores.a, sky.at(scores.scatter, offsets)
     contrasts = PROBE_SNR * sky.at(unit_error / expected_throughput(scores), offsets)
-    contrasts[:count] = np.fmin(contrasts[:count], found.contrasts.mean(axis=1))
-
-    injected = speckles.with_sources(clean, offsets, np.outer(contrasts, sky.spectrum))
-    new_b, new_a = speckles.respond(injected, mixture)
     points, step_px = cross(sky, offsets)
-    after = sky.summed_b(new_b, speckles.turns, points) / np.sqrt(sky.summed_a(new_a, speckles.turns, offsets))[:, None]
-    gained = after - sky.summed_b(b, speckles.turns, points) / np.sqrt(sky.at(scores.a, offsets))[:, None]
+    before = sky.summed_b(b, speckles.turns, points) / np.sqrt(sky.at(scores.a, offsets))[:, None]
+    for attempt in 0, 1:  # the response is not linear, so a bad guess at the contrasts is tried again
+        contrasts[:count] = np.fmin(contrasts[:count], found.contrasts.mean(axis=1))
+        b, a = speckles.respond(speckles.with_sources(clean, offsets, np.outer(contrasts, sky.spectrum)), mixture)
+        gained = sky.summed_b(b, speckles.turns, points) / np.sqrt(sky.summed_a(a, speckles.turns, offsets))[:, None]
+        gained -= before
+        excess = np.nan_to_num(gained[:, 0] / scatter / PROBE_SNR, nan=1).clip(0.1, 10)
+        if attempt or np.mean(abs(np.log(excess))) < _TOLERATED_LOG_ERROR:
+            break
+        contrasts = contrasts / excess**1.2
     errors = contrasts * scatter / np.where(gained[:, 0] > 0, gained[:, 0], np.nan)
 
     curvature = (2 - gained[:count, 1:].reshape(-1, 2, 2).sum(axis=2) / gained[:count, :1]) / step_px**2

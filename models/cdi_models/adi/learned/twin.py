@@ -29,7 +29,7 @@ def _with_ridge(matrices: Tensor, ridges: Tensor) -> Tensor:
 # The ridge follows the data, but is not steered by the loss: its gradient would cost a second inverse.
 _ALGEBRA = Algebra(
     inverse=lambda matrices, ridges: torch.linalg.inv(_with_ridge(matrices, ridges)),
-    log_det=lambda matrices, ridges: torch.linalg.slogdet(_with_ridge(matrices, ridges).detach()).logabsdet,
+    log_det=lambda matrices, ridges: (_with_ridge(matrices, ridges) / ridges[:, None, None]).detach().slogdet()[1],
 )
 
 
