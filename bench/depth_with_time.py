@@ -165,15 +165,18 @@ def false_tracks(description: Description, cycles: int) -> tuple[int, int]:
 def false(runs: int) -> bool:
     long_runs = [vary(FOUR_QUADRANT, seed=seed, aberrations={"drift": seed % 2}) for seed in range(max(runs // 25, 2))]
     campaigns = {
-        "random instruments, 100 cycles each": [false_tracks(planet_free(seed), 100) for seed in range(runs)],
-        "frozen or drifting, 3,000 cycles each": [false_tracks(each, 3000) for each in long_runs],
+        "frozen or drifting, 3,000 cycles each": (long_runs, 3000),
+        "random instruments, 100 cycles each": ([planet_free(seed) for seed in range(runs)], 100),
     }
     allowed, met = DetectorSettings().false_planets_per_cycle, True
     print(f"\nPlanet-free runs; {allowed} false tracks are allowed in each")
-    for name, results in campaigns.items():
-        count, cycles = np.sum(results, 0)
-        print(f"{name:<40}{len(results):>5} runs{cycles:>8} cycles{count:>4} false tracks")
-        met &= count <= poisson.ppf(0.95, allowed * len(results))
+    for name, (descriptions, length) in campaigns.items():
+        count = cycles = 0
+        for done, description in enumerate(descriptions, 1):
+            count, cycles = np.add((count, cycles), false_tracks(description, length))
+            if done % 10 == 0 or done == len(descriptions):
+                print(f"{name:<40}{done:>5} runs{cycles:>8} cycles{count:>4} false tracks", flush=True)
+        met &= count <= poisson.ppf(0.95, allowed * len(descriptions))
     return met
 
 

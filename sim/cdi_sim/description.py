@@ -132,7 +132,7 @@ class Errors(_Table, frozen=True):
     """How the bench differs from its instrument file."""
 
     mirror_gain: Signed = 1.0
-    probe_gains: tuple[Signed, ...] = ()  # one a pair, on top of `mirror_gain`
+    probe_gains: tuple[Signed, ...] = ()  # of the first pairs, on top of `mirror_gain`
     mirror_shift: Point = (0.0, 0.0)  # in actuators
     mirror_rotation_deg: Signed = 0.0
     mirror_flip: bool = False  # along x, before the rotation
@@ -193,8 +193,6 @@ class Description(_Table, frozen=True):
     timing: Timing = Timing()
 
     def __post_init__(self) -> None:
-        if len(self.errors.probe_gains) not in (0, self.probes.pairs):
-            raise InputError(f"errors.probe_gains needs one gain for each of the {self.probes.pairs} pairs")
         if (1 + 2 * self.probes.pairs) * self.frame.width_px * self.frame.height_px > MAX_CYCLE_PIXELS:
             raise InputError(f"the frames of a cycle may hold {MAX_CYCLE_PIXELS:,} pixels in all")
         if self.errors.camera_turns % 2 and self.frame.width_px != self.frame.height_px:

@@ -26,7 +26,8 @@ def random_planets(
         planet["x_px"], planet["y_px"] = rng.uniform(-0.5, 0.5, 2) + np.array([columns[pixel], rows[pixel]])
         free = np.hypot(columns - planet["x_px"], rows - planet["y_px"]) > apart_lod * instrument.sampling_px + 0.71
         rows, columns = rows[free], columns[free]
-    planets["contrast"] = np.exp(rng.uniform(*np.log(sorted(contrast_range)), count))
+    low, high = np.log(sorted(contrast_range))
+    planets["contrast"] = np.exp(rng.uniform(low, high, count))
     return planets
 
 

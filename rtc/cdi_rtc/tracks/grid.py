@@ -17,7 +17,7 @@ _MIXED_FWHM = 0.6
 def _widened(region: NDArray, by_px: int) -> NDArray:
     for _ in range(2):
         padded = np.pad(region, ((by_px, by_px), (0, 0)))
-        region = np.lib.stride_tricks.sliding_window_view(padded, 2 * by_px + 1, 0).any(2).T
+        region = np.transpose(np.lib.stride_tricks.sliding_window_view(padded, 2 * by_px + 1, 0).any(2))
     return np.ascontiguousarray(region)
 
 

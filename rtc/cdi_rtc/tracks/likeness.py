@@ -90,7 +90,7 @@ class Likeness:
     def _has_rival(self, scene: Scene, place: complex, flux: float) -> bool:
         x_px, y_px, fluxes = scene.points[:, [psf_fit.X_PX, psf_fit.Y_PX, psf_fit.FLUX]].T
         near = abs(x_px + 1j * y_px - place) < _MOAT_FWHM[1] * self._fwhm_px
-        return np.count_nonzero(near & (fluxes < _RIVAL * flux) & (flux < _RIVAL * fluxes)) > 1
+        return int(np.count_nonzero(near & (fluxes < _RIVAL * flux) & (flux < _RIVAL * fluxes))) > 1
 
     def _has_arms(self, scene: Scene, place: complex, flux: float, noise_share: float) -> bool:
         """A knot of a disk has arms that cross the dark ring around it, and lift that above the field further out."""

@@ -145,7 +145,6 @@ class Search:
         stirred = max(self._finder.filter.surroundings(np.array([row]))[0, 0] / spread / _USUAL_SPREAD, 1)
         if (margin := score / needed / stirred) < KEPT:
             return None
-        errors = (
-            spread * stirred * row[column] for column in (psf_fit.X_ERROR_PX, psf_fit.Y_ERROR_PX, psf_fit.FLUX_ERROR)
-        )
-        return Source(complex(row[psf_fit.X_PX], row[psf_fit.Y_PX]), row[psf_fit.FLUX], margin, *errors)
+        place, scale = complex(row[psf_fit.X_PX], row[psf_fit.Y_PX]), spread * stirred
+        x_err_px, y_err_px = scale * row[psf_fit.X_ERROR_PX], scale * row[psf_fit.Y_ERROR_PX]
+        return Source(place, row[psf_fit.FLUX], margin, x_err_px, y_err_px, scale * row[psf_fit.FLUX_ERROR])
