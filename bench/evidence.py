@@ -104,13 +104,13 @@ def agreement(peer: dict[str, Any], at: tuple[int, int]) -> bool:
 
 
 def seconds(work: Callable[[], object], repeats: int) -> float:
-    """The median time, with no factorisation left over from an earlier run."""
+    """The median processor time, with no factorisation left over from an earlier run."""
     times = []
     for _ in range(repeats):
         stamp.remembered_factor.cache_clear()
-        start = time.perf_counter()
+        start = time.process_time()
         work()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return float(np.median(times))
 
 
@@ -122,7 +122,7 @@ def speed(sequence: Sequence, peer: dict[str, Any]) -> list[bool]:
     )
     evidence_s = seconds(lambda: evidence_of(cut), 7)
     whole_s = seconds(lambda: vet(AngularScene(sequence, PEER_SETTINGS), *PLANET_PIXEL), 7)
-    field_s = seconds(lambda: search(AngularScene(sequence)), 3)
+    field_s = seconds(lambda: search(AngularScene(sequence)), 1)
     return [
         report(
             f"{name}: {ours_s:.3f} s, against pyKLIP's {theirs_s:.1f} s: {theirs_s / ours_s:.1f} times",

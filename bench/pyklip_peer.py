@@ -1,8 +1,8 @@
 """pyKLIP's forward model and PlanetEvidence at one place. `bench.evidence` runs this in pyKLIP's own environment."""
 
+import os
 import sys
 import tempfile
-import time
 
 import numpy as np
 from astropy.io import fits
@@ -11,13 +11,18 @@ from pyklip.fmlib.fmpsf import FMPlanetPSF
 from pyklip.instruments.Instrument import GenericData
 
 
+def processor_s() -> float:
+    """Includes the finished worker in which pyKLIP makes its forward model."""
+    return sum(os.times()[:4])
+
+
 def main(job_path: str, result_path: str) -> None:
     job = np.load(job_path)
     cube, star, guess = job["cube"], job["star"], float(job["contrast"])
     dx, dy = job["at"] - star
     separation, position_angle = np.hypot(dx, dy), np.degrees(np.arctan2(-dx, dy)) % 360
     with tempfile.TemporaryDirectory() as folder:
-        start = time.perf_counter()
+        start = processor_s()
         data = GenericData(cube, np.tile(star, (len(cube), 1)), job["angles"], IWA=job["annulus"][0])
         modes = np.array([job["modes"]])
         model = FMPlanetPSF(cube.shape, modes, separation, position_angle, guess, job["psf"], np.ones(1))
@@ -38,7 +43,7 @@ def main(job_path: str, result_path: str) -> None:
             name: fits.getdata(f"{folder}/run-{name}-KLmodes-all.fits")[0].astype(float)
             for name in ("klipped", "fmpsf")
         }
-        modelled = time.perf_counter()
+        modelled = processor_s()
 
         fit = fitpsf.PlanetEvidence(separation, position_angle, 13, f"{folder}/")
         fit.generate_fm_stamp(images["fmpsf"], star, padding=5)
@@ -47,7 +52,7 @@ def main(job_path: str, result_path: str) -> None:
         fit.set_bounds(1.5, 1.5, [0.1, 10], [1.0])
         fit.multifit()
         planet, noise = fit.fit_stats()
-        finished = time.perf_counter()
+        finished = processor_s()
     evidence, error = "nested sampling global log-evidence", "nested sampling global log-evidence error"
     np.savez(
         result_path,

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
-from scipy.special import logsumexp
+from scipy.special import j1, logsumexp
 from scipy.stats import multivariate_normal
 
 from cdi_models.evidence.angular import AngularScene, AngularSettings
@@ -17,6 +17,7 @@ from cdi_models.evidence.result import jeffreys
 from cdi_models.evidence.search import search
 from cdi_models.evidence.stamp import Stamp
 from cdi_models.evidence.vetting import vet
+from cdi_rtc.psf import point_source
 from tests.support.sequences import blob, sequence
 
 SIDE, PRIORS, PSF = 7, Priors(1.0, (0.3, 30.0), (0.3, 5.0)), blob((21, 21), 10, 10)
@@ -164,6 +165,16 @@ def test_tracks_get_their_evidence():
     planet, empty, *unmeasured = ln_bayes(image, variance, PSF, [(50, 22), (45, 45), (10, 30), (-9, 99)], (25, 30))
     assert planet > 20 and empty < 1 and np.isnan(unmeasured).all()
     assert_fits(vet(IncoherentScene(image, variance, PSF, 25 + 30j), 50, 22), (50.4, 21.7, 3e-7))
+
+
+def test_the_rings_of_a_bright_planet_are_not_the_noise_of_a_faint_one():
+    image, variance = incoherent_map(2)
+    radius = np.hypot(*np.mgrid[-30:31, -30:31]) + 1e-9
+    airy = (2 * j1(0.8 * radius) / (0.8 * radius)) ** 2
+    planets = (50.4, 21.7, 1e-3), (47.2, 39.6, 3e-7)
+    image += sum(contrast * point_source(airy, image.shape, x_px, y_px) for x_px, y_px, contrast in planets)
+    for planet in planets:
+        assert_fits(vet(IncoherentScene(image, variance, airy, 25 + 30j), *np.round(planet[:2]), refit=False), planet)
 
 
 def test_the_live_worker_needs_no_extra():

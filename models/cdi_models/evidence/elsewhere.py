@@ -16,6 +16,7 @@ _NEAREST_FWHM, _FARTHEST_FWHM = 2.5, 6
 class Elsewhere:
     data: NDArray  # (places, y, x), rescaled to the candidate's noise
     depths: NDArray | None = None  # how much each pixel was scaled up: a source there would be too
+    stated: NDArray | None = None  # the noise of the candidate's own pixels, by the image's map of it
 
 
 def patched(image: NDArray) -> NDArray:
@@ -49,4 +50,4 @@ def nearby(image: NDArray, noise: NDArray, pixels: NDArray, fwhm_px: float) -> E
     moves = np.round(fwhm_px * moves[(np.abs(moves) > _NEAREST_FWHM) & (np.abs(moves) <= _FARTHEST_FWHM)])
     moved = pixels + moves[:, None, None]
     depths = pixels_at(noise, pixels) / pixels_at(noise, moved)
-    return Elsewhere(pixels_at(image, moved) * depths, depths)
+    return Elsewhere(pixels_at(image, moved) * depths, depths, pixels_at(noise, pixels))

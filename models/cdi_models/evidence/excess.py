@@ -106,9 +106,17 @@ def _through_time(stamp: Stamp, history: History, length_px: float) -> float:
     return float(np.sqrt(misfit @ misfit * count / (count - 1)))
 
 
+def _against_stated_noise(stamp: Stamp, stated: NDArray, length_px: float) -> float:
+    """The contrast's error from a map's own variance, over the model's. Smoothness alone must not beat that error."""
+    model = stamp.models(np.array([stamp.x_px]), np.array([stamp.y_px]))[0, 0]
+    claimed = np.linalg.norm(stamp.whitened(stamp.in_noise_units(model), length_px)[0])
+    return float(claimed / np.linalg.norm((model / stated)[stamp.used]))
+
+
 def noise_excess(stamp: Stamp, elsewhere: Elsewhere, history: History | None) -> float:
-    """The larger of the two scatters, in the model's sigmas, and at least 1."""
+    """The largest of the scatters, in the model's sigmas, and at least 1."""
     length_px = _fitted_length_px(stamp)
     in_time = _through_time(stamp, history, length_px) if history else 0.0
     in_space = _from_place_to_place(stamp, elsewhere, length_px)
-    return max(1.0, in_space**2 - _PLACE_ALLOWANCE, (in_time / _TIME_ALLOWANCE) ** 2) ** 0.5
+    least = 0.0 if elsewhere.stated is None else _against_stated_noise(stamp, elsewhere.stated, length_px)
+    return max(1.0, least**2, in_space**2 - _PLACE_ALLOWANCE, (in_time / _TIME_ALLOWANCE) ** 2) ** 0.5

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from cdi_models.evidence.bright_sources import bright_sources
 from cdi_models.evidence.priors import PriorSettings
 from cdi_models.evidence.scene import NoData, Residuals, StampLayout, require_inside
 from cdi_models.evidence.stamp import Source, Stamp
@@ -51,19 +52,27 @@ class IncoherentScene:
         return np.isfinite(self.incoherent) & np.isfinite(self.variance) & (self.variance > 0)
 
     @cached_property
-    def _residuals(self) -> Residuals:
+    def _cleaned(self) -> tuple[list[Source], Residuals]:
         image, variance = (
             np.where(self._measured, plane, np.nan).astype(float) for plane in (self.incoherent, self.variance)
         )
         layout = StampLayout(self.fwhm_px, self.priors, self.stamp_px, self.check_noise)
-        return Residuals(image, self.star, layout, variance)
+        sources, rest = bright_sources(image, variance, self.psf, self.fwhm_px)
+        return sources, Residuals(rest, self.star, layout, variance)
 
     def stamp(self, x_px: float, y_px: float, restored: Source | None = None) -> Stamp:
+        """Bright sources are left out, but for one at this place."""
         require_inside(x_px, y_px, self.shape)
-        reach_px = self._residuals.layout.reach_px
-        source_x_px, source_y_px = restored[:2] if restored else (x_px, y_px)
-        middle = reach_px + source_x_px - round(x_px), reach_px + source_y_px - round(y_px)
-        return self._residuals.stamp(x_px, y_px, point_source(self.psf, (2 * reach_px + 1,) * 2, *middle), restored)
+        sources, residuals = self._cleaned
+        reach_px = residuals.layout.reach_px
+
+        def unit_source(x: float, y: float) -> NDArray:
+            at = reach_px + x - round(x_px), reach_px + y - round(y_px)
+            return point_source(self.psf, (2 * reach_px + 1,) * 2, *at)
+
+        stamp = residuals.stamp(x_px, y_px, unit_source(*(restored[:2] if restored else (x_px, y_px))), restored)
+        here = [c * unit_source(x, y) for x, y, c in sources if np.hypot(x - x_px, y - y_px) < self.fwhm_px]
+        return replace(stamp, data=stamp.data + sum(map(residuals.layout.middle, here)))
 
     def searchable(self) -> NDArray:
         return self._measured if self.region is None else self._measured & self.region
