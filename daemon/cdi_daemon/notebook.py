@@ -46,7 +46,7 @@ def detect(
     instrument = instrument if isinstance(instrument, Instrument) else read_instrument(Path(instrument))
     model = model if isinstance(model, Model) else read_model(Path(model) if model else None)
     cycles = _checked_cycles(frames, instrument)
-    settings = _checked_settings(false_planets_per_cycle, self_calibration, ghosts)
+    settings = DetectorSettings(false_planets_per_cycle, self_calibration, _checked_ghosts(ghosts))
     pipeline = Pipeline(instrument, model, settings)
     found, faults = [], {}
     with threadpool_limits(1):  # the matrices are small, and threads only fight over them
@@ -86,13 +86,11 @@ def _checked_angles(angles_deg: Any, cycles: int) -> list[float | None]:
     return angles.tolist()
 
 
-def _checked_settings(false_planets_per_cycle: float, self_calibration: bool, ghosts: ArrayLike) -> DetectorSettings:
-    if not 0 < false_planets_per_cycle < np.inf:
-        raise InputError(f"false_planets_per_cycle must be a positive number, not {false_planets_per_cycle}")
+def _checked_ghosts(ghosts: ArrayLike) -> tuple[tuple[float, float, float], ...]:
     circles = np.atleast_2d(np.asarray(ghosts, float)) if np.size(ghosts) else np.empty((0, 3))
-    if circles.shape[1:] != (3,) or not np.isfinite(circles).all() or (circles[:, 2] <= 0).any():
-        raise InputError("ghosts must be rows of x, y and a positive radius, in pixels")
-    return DetectorSettings(false_planets_per_cycle, self_calibration, tuple(map(tuple, circles.tolist())))
+    if circles.shape[1:] != (3,):
+        raise InputError("ghosts must be rows of x, y and radius, in pixels")
+    return tuple(map(tuple, circles.tolist()))
 
 
 def _summed(pipeline: Pipeline, maps: dict[str, NDArray]) -> dict[str, Any]:

@@ -37,10 +37,10 @@ def command(
         if open_browser:  # some browsers return only when they are closed
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
-    os.nice(_NICENESS)
     if recording:
         from cdi_daemon.viewer.recorded import RecordedSource
 
         asyncio.run(serve(RecordedSource(recording), port, announce))
     else:
+        os.nice(_NICENESS)
         asyncio.run(serve(LiveSource(str(subscribe), read_model(model)), port, announce))

@@ -41,12 +41,15 @@ def field_images(field: NDArray, region: NDArray) -> dict[str, NDArray]:
 
 
 def smoothed(image: NDArray, variance: NDArray, fwhm_px: float) -> NDArray:
-    """A local mean weighted by 1 / variance, which quiets the noise that bright speckles leave behind."""
-    measured = np.isfinite(image) & (variance > 0)
-    weight = np.divide(1, variance, out=np.zeros(image.shape), where=measured)
+    """A local mean that gives noisy pixels less weight, which quiets what bright speckles leave behind."""
+    measured = np.isfinite(image + variance) & (variance > 0)
+    if not measured.any():
+        return image
+    typical = np.median(variance[measured])  # added, or the darkest pixels would outweigh a planet's core
+    weight = np.divide(1, variance + typical, out=np.zeros(image.shape), where=measured)
     weighted = np.stack([weight * np.where(measured, image, 0), weight])
     light, total = gaussian_filter(weighted, _SMOOTHING_SIGMA * fwhm_px, axes=(1, 2), truncate=3)
-    return np.divide(light, total, out=np.full(image.shape, np.nan), where=measured & (total > 0)).astype(np.float32)
+    return np.divide(light, total, out=np.full(image.shape, np.nan), where=measured).astype(np.float32)
 
 
 def stretches(images: Mapping[str, NDArray]) -> dict[str, tuple[float, float]]:

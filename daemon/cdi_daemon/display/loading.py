@@ -10,12 +10,13 @@ from astropy.table import Table
 from numpy.typing import NDArray
 
 from cdi_daemon.display.focal_plane import FocalPlane
-from cdi_daemon.display.images import field_images
+from cdi_daemon.display.images import field_images, smoothed
 from cdi_daemon.display.result import Result, from_messages
 from cdi_daemon.files.fits import Image, open_fits
 from cdi_daemon.files.tables import read_table, settings_in
 from cdi_daemon.protocol import Detections, Tracks
 from cdi_rtc.errors import InputError
+from cdi_rtc.psf import fwhm_px
 from cdi_rtc.results import Label
 
 File = str | PathLike[str]
@@ -47,7 +48,7 @@ def _recorded_result(path: Path, cycle: int | None) -> Result:
     recording = Recording(path)
     if not len(recording):
         raise InputError(f"{path} holds no cycles")
-    cycles = [recording.detections(index) for index in range(len(recording))]
+    cycles = recording.detections_in(0, len(recording))
     if (runs := len({message.run for message in cycles})) > 1:  # each run counts from 0
         cycles = [msgspec.structs.replace(message, cycle=index) for index, message in enumerate(cycles)]
     index = _pictured(cycles, cycle, path)
@@ -56,7 +57,7 @@ def _recorded_result(path: Path, cycle: int | None) -> Result:
     details.cycle = cycles[index].cycle
     settings = {"recording": str(path), "runs": runs, "wavelength_m": part.recipe.instrument.wavelength_m}
     commands = {f"{number}, at cycle {note.cycle}": note.content for number, note in enumerate(recording.commands(), 1)}
-    settings |= part.settings | ({"command": commands} if commands else {})
+    settings |= part.settings | ({"ctl": commands} if commands else {})
     tracks = (message for message in recording.messages(Tracks) if message.run == part.run)
     return from_messages(cycles, details, tracks, settings)
 
@@ -134,6 +135,7 @@ def _read_maps(path: Path, cycle: int | None) -> tuple[dict[str, Any], dict[str,
             raise InputError(f"{path} holds no cycle {cycle}; its last is {cycles[-1]}")
         images = {"incoherent": _of_cycle(incoherent, cycle), "variance": _of_cycle(file.image("VARIANCE"), cycle)}
         images["region"] = np.isfinite(images["incoherent"])
+        images["smoothed"] = smoothed(images["incoherent"], images["variance"], fwhm_px(file.image("PSF").read()))
         real, imaginary = _of_cycle(file.image("FIELD"), cycle)
         images |= field_images(real + 1j * imaginary, images["region"])
         whole = {"raw": file.image("RAW"), "summed": file.find("SUM"), "summed_variance": file.find("SUM_VARIANCE")}

@@ -21,25 +21,30 @@ _TITLES = {
     "raw": "Raw",
     "coherent": r"Coherent, $|E|^2$",
     "incoherent": "Incoherent",
+    "smoothed": "Incoherent, smoothed",
     "summed": "Incoherent, all cycles",
     "phase": "Phase of $E$",
     "sensitivity": "Probe strength",
 }
 _BAR_NAMES = {"phase": "Radians", "sensitivity": "Least eigenvalue"}
-_MARKERS = {"speckle": ("w", 2.5, 0.5), "undetermined": ("#ffc857", 8, 0.7), "planet": ("#5ee6ff", 11, 0.9)}
-_HALO = [patheffects.withStroke(linewidth=1.5, foreground="k", alpha=0.7)]
+_MARKERS = {"speckle": ("w", 3, 0.7), "undetermined": ("#ffc857", 8, 0.8), "planet": ("#5ee6ff", 13, 0.9)}
+_HALO = [patheffects.withStroke(linewidth=1.4, foreground="k")]
 
 
 def light(figure: Figure, result: "Result") -> None:
     """The raw, coherent and incoherent light of one cycle, with its candidates."""
     shown = result.candidates[result.candidates["cycle"] == result.cycle]
-    for axes in _row(figure, result, ("raw", "coherent", "incoherent")).values():
+    for axes in _row(figure, result, ("raw", "coherent", "smoothed")).values():
         _mark(axes, shown)
+
+
+def second_row(result: "Result") -> list[str]:
+    return [name for name in ("phase", "sensitivity", "summed", "incoherent") if name in result.maps][:3]
 
 
 def field_and_sum(figure: Figure, result: "Result") -> None:
     """The field's phase, where the probes are blind, and the sum over cycles with its tracks."""
-    for name, axes in _row(figure, result, ("phase", "sensitivity", "summed")).items():
+    for name, axes in _row(figure, result, second_row(result)).items():
         if name == "summed" and result.tracks is not None:
             _mark(axes, result.tracks)
             for track in result.tracks:
@@ -68,14 +73,14 @@ def _draw(axes: Axes, result: "Result", name: str, limits: tuple[float, float]) 
     picture = axes.imshow(
         np.maximum(image, limits[0]), colours, norm, origin="lower", extent=extent, interpolation="none"
     )
-    if name != "raw" and np.any(blind := result.maps.get("blind", False)):
+    if name not in ("raw", "summed") and np.any(blind := result.maps.get("blind", False)):
         axes.contourf(blind, (0.5, 1), colors="w", hatches=["//////"], origin="lower", extent=extent)
     rows, columns = np.nonzero(result.maps["region"])
     if rows.size:
         x_lod, y_lod = plane.to_lod(np.array([columns.min(), columns.max()]), np.array([rows.min(), rows.max()]))
         reach_lod = max(np.ptp(x_lod), np.ptp(y_lod)) / 2 + 0.5
         axes.set(xlim=x_lod.mean() + reach_lod * np.array([-1, 1]), ylim=y_lod.mean() + reach_lod * np.array([-1, 1]))
-    axes.set(title=_TITLES[name], xlabel=f"$x$ ({LOD})", facecolor="0.85")
+    axes.set(title=_TITLES[name], xlabel=f"$x$ ({LOD})", facecolor="0.35")
     for axis in axes.xaxis, axes.yaxis:
         axis.set_major_locator(MaxNLocator(6, steps=(1, 2, 5, 10)))
     bar = axes.figure.colorbar(picture, location="bottom", pad=0.02, label=_BAR_NAMES.get(name, "Normalised intensity"))

@@ -12,12 +12,22 @@ from cdi_daemon.protocol import Detections, Tracks, rows_of
 from cdi_rtc.results import Label
 from cdi_rtc.tracks.results import TRACK
 
-_FORMATS = {"contrast": ".3e", "contrast_err": ".1e", "limit": ".2e", "sigma": ".2e", "snr": ".1f", "p_planet": ".3f"}
+_FIRST = ("id", "cycle", "label", "contrast", "snr")  # a wide table is printed without its middle
+_FORMATS = {
+    "contrast": ".3e",
+    "contrast_err": ".1e",
+    "limit": ".2e",
+    "sigma": ".2e",
+    "snr": ".1f",
+    "ln_bayes": ".1f",
+    "p_planet": ".3f",
+}
 
 
 def readable(table: Table, plane: FocalPlane | None = None) -> Table:
     """A copy that prints to a sensible precision, with positions in lambda/D too if `plane` is known."""
-    table = table.copy()
+    first = [name for name in _FIRST if name in table.colnames]
+    table = table[first + [name for name in table.colnames if name not in first]]
     if plane and "x_px" in table.colnames:
         x_lod, y_lod = plane.to_lod(np.asarray(table["x_px"]), np.asarray(table["y_px"]))
         table["x_lod"], table["y_lod"], table["separation_lod"] = x_lod, y_lod, np.hypot(x_lod, y_lod)

@@ -15,13 +15,15 @@ from astropy.table import Table
 from matplotlib.figure import Figure
 
 from cdi_daemon.display import charts, pictures
+from cdi_daemon.display.focal_plane import SAME_SOURCE_LOD
 from cdi_daemon.display.result import Result
+from cdi_daemon.display.tables import readable
 
 MAX_TABLE_ROWS = 50
 
+_SAME_SOURCE_PX = 2.0  # where the sampling is unknown
 _HEADINGS = {
     "id": "Track",
-    "cycle": "Cycle",
     "label": "Label",
     "x_px": "x (px)",
     "y_px": "y (px)",
@@ -32,9 +34,10 @@ _HEADINGS = {
     "snr": "S/N",
     "p_planet": "P(planet)",
     "ln_bayes": "ln B",
+    "cycle": "From cycle",
     "cycles": "Cycles",
 }
-_MARKS = "Circles are planets, crosses speckles, and diamonds undetermined."
+_MARKS = "Grey is unmeasured. Circles are planets, crosses speckles, and diamonds undetermined."
 
 Draw = Callable[[Figure, Result], None]
 
@@ -50,14 +53,13 @@ class _Figure:
 
 def render(result: Result) -> str:
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True)
-    planets = result.planets
     return environment.get_template("report.html").render(
         name=result.settings.get("name") or "Unnamed instrument",
         summary=list(_summary(result)),
         faults=Counter(result.faults.values()).most_common(5),
         figures=[_figure(draw, caption, result) for draw, caption in _contents(result)],
         tracks=None if result.tracks is None else _listing(result.tracks),
-        planets=_listing(planets),
+        planets=_listing(_by_place(result)),
         settings=list(_flattened(result.settings)),
         version=version("cdi-daemon"),
     )
@@ -80,13 +82,17 @@ def _contents(result: Result) -> Iterator[tuple[Draw, str]]:
     if maps:
         hatching = " The probes are blind where there is hatching." if np.any(maps.get("blind")) else ""
         averaged = " The raw image is the mean of all cycles." if "maps" in result.settings else ""
-        yield pictures.light, f"The light of cycle {result.cycle}, on logarithmic scales. {_MARKS}{hatching}{averaged}"
+        yield (
+            pictures.light,
+            f"The light of cycle {result.cycle}, on logarithmic scales. {_MARKS}{hatching}{averaged}",
+        )
     sentences = {
         "phase": f"The phase of the speckle field in cycle {result.cycle}.",
         "sensitivity": "Probe strength is the least eigenvalue of the probe matrix: E is uncertain where it is low.",
         "summed": "The incoherent light of all cycles is a weighted mean, north up if angles were given, with tracks.",
+        "incoherent": "The cycle's incoherent light is shown here without smoothing.",
     }
-    if caption := " ".join(sentence for name, sentence in sentences.items() if name in maps):
+    if caption := " ".join(sentences[name] for name in pictures.second_row(result)):
         yield pictures.field_and_sum, caption
     if result.contrast_curves:
         yield charts.contrast_curves, "The contrast at which half of all planets become tracks, and the tracks found."
@@ -109,12 +115,29 @@ def _figure(draw: Draw, caption: str, result: Result) -> _Figure:
     return _Figure(draw.__name__.replace("_", "-"), caption, figure.get_figwidth(), **files)
 
 
+def _by_place(result: Result) -> Table:
+    """One row for each place where planets were seen, with the medians of its sightings. The strongest come first."""
+    planets, reach_px = result.planets, SAME_SOURCE_LOD * result.plane.sampling_px if result.plane else _SAME_SOURCE_PX
+    planets.sort("snr", reverse=True)
+    places_px = planets["x_px"].value + 1j * planets["y_px"].value
+    group, count = np.full(len(planets), -1), 0
+    while count <= MAX_TABLE_ROWS and (left := group < 0).any():
+        near = np.abs(places_px - places_px[left.argmax()]) <= reach_px
+        near[left.argmax()] = True  # even if its place is NaN
+        group[left & near], count = count, count + 1
+    medians = [name for name in planets.colnames if name in _HEADINGS and name not in ("cycle", "label")]
+    members = [planets[group == index] for index in range(count)]
+    table = Table({name: np.array([np.median(seen[name].value) for seen in members]) for name in medians})
+    table["cycle"] = np.array([seen["cycle"].min() for seen in members], int)
+    table["cycles"] = np.array([len(seen) for seen in members], int)
+    return readable(table)
+
+
 def _listing(table: Table) -> dict[str, Any]:
-    """The strongest rows, in the table's own order."""
-    kept = table[np.sort(np.argsort(-np.asarray(table["snr"]))[:MAX_TABLE_ROWS])]
-    names = [name for name in _HEADINGS if name in table.colnames]
+    kept = table[np.argsort(-np.asarray(table["snr"]))[:MAX_TABLE_ROWS]]
+    names = [name for name in _HEADINGS if name in table.colnames and (kept[name] == kept[name]).any()]  # not all NaN
     rows = [[format(row[name], kept[name].format or "") for name in names] for row in kept]
-    return {"headings": [_HEADINGS[name] for name in names], "rows": rows, "total": len(table)}
+    return {"headings": [_HEADINGS[name] for name in names], "rows": rows, "has_more": len(table) > len(kept)}
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cdi_daemon.display.focal_plane import FocalPlane
+from cdi_daemon.display.focal_plane import SAME_SOURCE_LOD, FocalPlane
 from cdi_daemon.protocol import Candidate, Detections
 from cdi_models.classifier.shap import grouped_contributions
 from cdi_rtc import epicx_features
 from cdi_rtc import features as default_features
 from cdi_rtc.model import Model
 
-SAME_SOURCE_LOD = 0.8
 REASONS = 6
 
 

@@ -48,10 +48,13 @@ class LiveSource:
         return self._model if self.details and self.details.model_sha256 == self._model.sha256 else None
 
     async def run(self) -> None:
-        with self._client:
+        with contextlib.closing(self):
             while True:
                 self.read()
                 await asyncio.sleep(_READ_EVERY_S)
+
+    def close(self) -> None:
+        self._client.close()
 
     def read(self) -> None:
         watched = self._clock() - self._asked_s < _UNWATCHED_S

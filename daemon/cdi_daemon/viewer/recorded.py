@@ -22,7 +22,7 @@ class RecordedSource:
             raise InputError(f"{path} holds no cycles")
         self.length: int | None = len(recording)
         self._replay = Replay(recording)
-        self._detections = lru_cache(10 * HISTORY_CYCLES)(recording.detections)
+        self._detections_in = lru_cache(2)(recording.detections_in)
         self._curves: dict[str, list[tuple[int, list[Tracks]]]] = defaultdict(list)  # by run, then cycle
         milestones: dict[str, Milestones] = defaultdict(Milestones)
         for tracks in recording.messages(Tracks):
@@ -50,14 +50,14 @@ class RecordedSource:
         return Moment(index, details, status, self._curves_at(index), self.history(when, details.cycle))
 
     def _curves_at(self, index: int) -> list[Tracks]:
-        detections = self._detections(index)
+        detections = self._recording.detections(index)
         timeline = self._curves[detections.run]
         passed = bisect.bisect_right(timeline, detections.cycle, key=lambda entry: entry[0])
         return timeline[passed - 1][1] if passed else []
 
     def history(self, when: When, cycle: int) -> list[Detections]:
         index = self._place(when)
-        cycles = [self._detections(earlier) for earlier in range(max(index + 1 - HISTORY_CYCLES, 0), index + 1)]
+        cycles = self._detections_in(max(index + 1 - HISTORY_CYCLES, 0), index + 1)
         return [detections for detections in cycles if detections.run == cycles[-1].run]
 
     def tracks(self, when: When) -> Tracks | None:

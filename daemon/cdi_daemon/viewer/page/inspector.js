@@ -6,6 +6,10 @@ import { byId, element, setText } from "./dom.js";
 import { counted, fixed, short, signed, withError } from "./format.js";
 import * as plots from "./plots.js";
 
+const OVERRULED =
+  "The score is set aside: blind probes, missing pixels, a known ghost, extended light, " +
+  "a faulty cycle, or data unlike the model's training.";
+
 function reasonRow({ feature, meaning, value, log_odds }, largest) {
   const bar = element("i", log_odds > 0 ? "for" : "against");
   bar.style.width = `${(50 * Math.abs(log_odds)) / largest}%`;
@@ -57,6 +61,6 @@ export class Inspector {
     setText("sightings", `a planet in ${history.as_planet} of ${counted(history.of, "cycle")}`);
     const largest = Math.max(1, ...reasons.map(({ log_odds }) => Math.abs(log_odds)));
     byId("reasons").replaceChildren(...reasons.map((reason) => reasonRow(reason, largest)));
-    setText("reason-note", note);
+    setText("reason-note", candidate?.label === "undetermined" ? `${OVERRULED} ${note}` : note);
   }
 }
