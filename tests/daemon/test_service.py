@@ -18,7 +18,13 @@ from cdi_daemon.client import Client
 from cdi_daemon.files.model import read_model, write_model
 from cdi_daemon.keys import make_keys
 from cdi_daemon.protocol import Details, Detections, Field, Incoherent, Injected, Status, Tracks
+from cdi_rtc.detector import DetectorSettings
+from cdi_rtc.epicx import EpicxDetector
 from cdi_rtc.errors import InputError
+from cdi_rtc.model import Model
+from cdi_rtc.pipeline import Pipeline
+from cdi_rtc.results import in_whole_frame
+from cdi_rtc.trees import Forest
 from tests.support.in_process import refusal, succeed
 from tests.support.live import bench_alone, exact_scenes, finds, live, noisy_bench, noisy_render
 from tests.support.waiting import until
@@ -240,10 +246,6 @@ def test_a_short_soak(tmp_path_factory):
 
 @pytest.mark.parametrize(("probe", "shown"), [(0, None), (1, 0), (-2, 2), (2, None)])
 def test_the_soak_would_notice_one_wrong_frame(probe, shown):
-    from cdi_rtc.detector import DetectorSettings
-    from cdi_rtc.pipeline import Pipeline
-    from cdi_rtc.results import in_whole_frame
-
     scenes = exact_scenes()
     pipeline = Pipeline(scenes.instrument, read_model(), DetectorSettings(self_calibration=False))
     pipeline.process(np.array([scenes.render(shown if p == probe else p, 0) for p in (0, 1, -1, 2, -2)]))
@@ -254,3 +256,17 @@ def test_the_soak_would_notice_one_wrong_frame(probe, shown):
     assert not all(
         map(scenes.is_right, [Field(**header).with_array(field), Incoherent(**header).with_array(light[None])])
     )
+
+
+def test_an_epicx_model_runs_live_and_replays(tmp_path):
+    """Its trees are the shipped ones, which mean nothing on these features: only the path is tested."""
+    scenes, shipped = exact_scenes(pairs=3), read_model()
+    names = EpicxDetector(scenes.instrument, None, DetectorSettings()).feature_names
+    forest, bounds = Forest(shipped.forest.trees, 0.0, len(names)), np.zeros(len(names))
+    write_model(Model("epicx", forest, names, bounds, bounds), tmp_path / "epicx.json")
+    with live(scenes.instrument, scenes.render, f'model = "{tmp_path}/epicx.json"\nrecord = "{tmp_path}/r"') as served:
+        assert served.fresh().candidates and scenes.is_right(served.until(Field))
+        with Client(served.endpoints["publish"], Details) as client:
+            assert while_stepping(served, client.receive).method == "epicx"
+        assert served.until(Status, lambda status: status.recording.stored).calibration.state == "off"
+    assert "all are the same" in succeed("replay", tmp_path / "r").out

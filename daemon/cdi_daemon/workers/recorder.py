@@ -22,6 +22,8 @@ _LAST_WORDS_S = 2.0  # at exit, how long the worker may go without storing anyth
 
 class Recorder:
     def __init__(self, folder: Path, recipe: Recipe, settings: dict[str, Any], run: str) -> None:
+        if folder.is_file():
+            raise InputError(f"{folder} is a file; a recording is a folder")
         folder.mkdir(parents=True, exist_ok=True)
         if not os.access(folder, os.W_OK):
             raise InputError(f"cannot record in {folder}: it is not writable")
