@@ -67,7 +67,13 @@ def _offset(height: float, shift: float, total: float, moment: float, half_side:
 
 @kernel
 def _locate(
-    padded: NDArray, response: NDArray, threshold: float, near: NDArray, fit: NDArray, marks: NDArray, found: NDArray
+    padded: NDArray,
+    response: NDArray,
+    threshold: np.float32,
+    near: NDArray,
+    fit: NDArray,
+    marks: NDArray,
+    found: NDArray,
 ) -> int:
     """Fill `found` with the maxima of `response` over the footprint `near`; return how many there are."""
     side = fit.shape[1]

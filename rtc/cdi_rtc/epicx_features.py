@@ -50,7 +50,7 @@ def feature_names(side_px: int) -> tuple[str, ...]:
 
 
 @kernel
-def _gather(image: NDArray, rows: NDArray, columns: NDArray, scale: float, out: NDArray, gaps: NDArray) -> None:
+def _gather(image: NDArray, rows: NDArray, columns: NDArray, scale: np.float32, out: NDArray, gaps: NDArray) -> None:
     """Scale and floor the chosen pixels. A missing one is counted in `gaps`, and takes its neighbours' mean."""
     height, width, straight = image.shape[0], image.shape[1], columns[-1] - columns[0] == len(columns) - 1
     for y in range(len(rows)):
@@ -74,7 +74,7 @@ def _gather(image: NDArray, rows: NDArray, columns: NDArray, scale: float, out: 
 
 
 @kernel
-def _log10(values: NDArray, plus: float, out: NDArray) -> None:
+def _log10(values: NDArray, plus: np.float32, out: NDArray) -> None:
     """Exponent plus a series in the mantissa: good to 1e-7, and unlike the library's it vectorises."""
     for i in range(len(values)):
         bits = np.float32(values[i]).view(np.int32)
@@ -121,7 +121,7 @@ def _local_std(values: NDArray, width: int, side: int, scratch: NDArray, mean: N
 
 
 @kernel
-def _early_maps(frames: NDArray, width: int, side: int, log_level: float, work: NDArray, maps: NDArray) -> None:
+def _early_maps(frames: NDArray, width: int, side: int, log_level: np.float32, work: NDArray, maps: NDArray) -> None:
     """The last five maps, which do not read the pulled states."""
     a, b, scratch, unprobed = work[0], work[1], work[2], frames[0]
     for i in range(len(a)):
@@ -145,7 +145,7 @@ def _early_maps(frames: NDArray, width: int, side: int, log_level: float, work: 
 
 
 @kernel
-def _late_maps(frames: NDArray, width: int, side: int, log_level: float, work: NDArray, maps: NDArray) -> None:
+def _late_maps(frames: NDArray, width: int, side: int, log_level: np.float32, work: NDArray, maps: NDArray) -> None:
     """The first seven maps, which read every state."""
     mean, spread, scratch, share = work[0], work[1], work[2], _ONE / np.float32(len(frames))
     for i in range(len(mean)):

@@ -76,9 +76,9 @@ def _photometry(image: NDArray, pixels: NDArray, half: int, out: NDArray) -> Non
         out[source, 1] = np.sqrt(max(squares / max(count, 1) - mean * mean, 0))
 
 
-def _with_margin(region: NDArray) -> NDArray:
+def with_margin(region: NDArray) -> NDArray:
     """`region`, grown by one pixel."""
-    return np.lib.stride_tricks.sliding_window_view(np.pad(region, 1), (3, 3)).any((2, 3))
+    return np.lib.stride_tricks.sliding_window_view(np.pad(region, 1), (3, 3)).max((2, 3))
 
 
 def reach_px(fwhm_px: float) -> int:
@@ -90,7 +90,7 @@ def reach_px(fwhm_px: float) -> int:
 class PeakSearch:
     def __init__(self, region: NDArray, fwhm_px: float) -> None:
         self._finder = DaoFinder(region.shape, fwhm_px)
-        self._allowed = _with_margin(region)
+        self._allowed = with_margin(region)
         self._weights = (region / region.sum()).astype(np.float32).ravel()
         self._sigma_px, self._apart_px = fwhm_px / FWHM_PER_SIGMA, DUPLICATE_FWHM * fwhm_px
         self._border_px = self._finder.radius_px + 1 + 2 * self._apart_px  # a centroid may lie outside the image

@@ -73,7 +73,9 @@ def _padded(trees: Sequence[Tree], depth: int) -> tuple[NDArray, NDArray]:
 
 
 @exact_kernel
-def _walk(values: NDArray, starts: NDArray, splits: NDArray, leaves: NDArray, depths: NDArray, base: float) -> NDArray:
+def _walk(
+    values: NDArray, starts: NDArray, splits: NDArray, leaves: NDArray, depths: NDArray, base: np.float32
+) -> NDArray:
     """Rows go down each tree side by side, so that the processor overlaps their loads."""
     margins, nodes = np.empty(len(starts), np.float32), np.empty(len(starts), np.uint64)
     for row in range(len(starts)):
@@ -116,7 +118,7 @@ def _run_native(address: int, values: NDArray, starts: NDArray, offsets: NDArray
         for feature in used:
             at = starts[row] + offsets[feature]
             entries[feature] = -1 if np.isnan(values[at]) else bits[at]
-        _call_predict(address, entries.ctypes.data, margins[row:].ctypes.data)
+        _call_predict(address, entries.ctypes.data, margins[row:].ctypes.data)  # type: ignore[call-arg]
     entries[0] = 0  # keeps the buffer alive across the calls, which hold only its address
     return margins
 
@@ -159,7 +161,7 @@ class Forest:
             return np.concatenate(
                 [self.margins(rows[at : at + _BLOCK_ROWS]) for at in range(0, len(rows), _BLOCK_ROWS)]
             )
-        starts = np.arange(0, rows.size, self.feature_count, np.uint64)
+        starts = np.arange(0, rows.size, self.feature_count, dtype=np.uint64)
         return self.margins_at(np.ascontiguousarray(rows, np.float32).ravel(), starts)
 
     def margins_at(self, values: NDArray, starts: NDArray) -> NDArray:

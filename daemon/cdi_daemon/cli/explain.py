@@ -26,8 +26,9 @@ def _one_candidate(model: "Model", instrument_path: Path, path: Path, cycle: int
         if cycle >= len(frames):
             raise InputError(f"there is no cycle {cycle}: {path} holds {len(frames)}, counted from 0")
         row, shares, base = explain_candidate(model, instrument, frames[cycle], *at)
+    label = Label(int(row["label"])).name
     typer.echo(
-        f"The candidate at {row['x_px']:.2f},{row['y_px']:.2f} is labelled {Label(row['label']).name}, with p_planet "
+        f"The candidate at {row['x_px']:.2f},{row['y_px']:.2f} is labelled {label}, with p_planet "
         f"{row['p_planet']:.4g}.\nIts log-odds are {base:.2f} plus the shares below; a positive one says planet."
     )
     shared.print_table("SHAP values", ("feature", "value", "share"), shares.tolist())

@@ -1,6 +1,6 @@
 """Tables and plots of a model's test and of its explanation."""
 
-from dataclasses import asdict
+from dataclasses import astuple, fields
 from pathlib import Path
 
 import numpy as np
@@ -66,8 +66,7 @@ def evaluation_paths(folder: Path) -> list[Path]:
 def write_evaluation(outcomes: Outcomes, folder: Path) -> None:
     scores_path, completeness_path, plot_path = evaluation_paths(folder)
     scores, bins = scores_of(outcomes), completeness(outcomes)
-    figures = asdict(scores)
-    write_table(scores_path, np.rec.fromrecords([tuple(figures.values())], names=list(figures)), {})
+    write_table(scores_path, np.array([astuple(scores)], [(field.name, field.type) for field in fields(scores)]), {})
     write_table(completeness_path, bins, {})
     figure = Figure((10, 8), layout="constrained")
     confusion, curve, by_contrast, by_separation = figure.subplots(2, 2).ravel()

@@ -83,8 +83,8 @@ def collect_examples(
 ) -> tuple[Examples, tuple[str, ...]]:
     """The labelled candidates of the batches, which may be of many instruments, and the names of their features."""
     results = campaign.map(partial(_examples_of, method), batches, title)
-    columns = "rows", "is_planet", "weight", "scene"
     parts = [
-        Examples(*map(r.__getitem__, columns), scenes=int(r["scenes"]), planets=int(r["planets"])) for r in results
+        Examples(r["rows"], r["is_planet"], r["weight"], r["scene"], int(r["scenes"]), int(r["planets"]))
+        for r in results
     ]
     return Examples.joined(parts), tuple(results[0]["names"].astype(str).tolist())

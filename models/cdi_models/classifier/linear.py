@@ -17,6 +17,7 @@ from cdi_models.classifier.outcomes import Outcomes, Scorer, collect_outcomes
 from cdi_models.classifier.scenes import Source, Split
 from cdi_rtc.camera import Exposures
 from cdi_rtc.daofind import DaoFinder
+from cdi_rtc.epicx_peaks import with_margin
 from cdi_rtc.errors import InputError
 from cdi_rtc.field import WELL_MODULATED, conditioning
 from cdi_rtc.instrument import Instrument, cycle_probes
@@ -34,7 +35,7 @@ def linear_scorer(power: float, instrument: Instrument) -> Scorer:
     odd = np.moveaxis(fields[0::2] - fields[1::2], 0, -1) / 2
     inverse = np.moveaxis(np.linalg.pinv(np.stack([odd.real, odd.imag], -1)), (2, 3), (0, 1)).copy()
     measured = conditioning(fields) > WELL_MODULATED
-    searched = np.lib.stride_tricks.sliding_window_view(np.pad(instrument.region[window], 1), (3, 3)).any((2, 3))
+    searched = with_margin(instrument.region[window])
     finder = DaoFinder(measured.shape, instrument.fwhm_px)
 
     def score(frames: NDArray) -> tuple[NDArray, NDArray]:

@@ -83,6 +83,6 @@ def train(
     return replace(
         model,
         decision=decide(rows["score"], rows["is_planet"], np.ones(len(rows)), outcomes.scenes, len(outcomes.planets)),
-        suits=source.instrument and Suitability.of(source.instrument),
+        suits=Suitability.of(source.instrument) if source.instrument else None,
         training=model.training | {"validation_scenes": outcomes.scenes} | source.record(),
     )
