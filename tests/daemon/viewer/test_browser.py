@@ -131,7 +131,7 @@ def test_the_planet_is_drawn_in_its_place_and_the_right_way_up(page):
     spot = np.argwhere(glow).mean(0)[::-1]
     right, down = spot - len(pixels) / 2
     assert math.atan2(-down, right) == pytest.approx(math.atan2(*PLANET_LOD[::-1]), abs=0.07)
-    assert ring(pixels) == pytest.approx(spot, abs=5)
+    assert ring(picture(page, "raw")[0]) == pytest.approx(spot, abs=5)
     page.mouse.move(*corner + spot)
     assert numbers(page, "#pointer") == pytest.approx(PLANET_LOD, abs=0.35)
     assert all(page.locator("figure output").all_inner_texts())
@@ -144,7 +144,7 @@ def test_zoom_is_shared_by_all_images(page):
     page.mouse.move(*corner + middle)
     page.mouse.wheel(0, -100)
     expect(page.locator("#unzoom")).to_be_enabled()
-    for image in ("raw", "coherent", "smoothed"):
+    for image in ("raw", "coherent"):
         assert ring(picture(page, image)[0]) - middle == pytest.approx((before - middle) * math.exp(0.25), abs=3)
     page.click("#unzoom")
     assert ring(picture(page, "coherent")[0]) == pytest.approx(before, abs=1.5)

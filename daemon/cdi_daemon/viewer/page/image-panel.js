@@ -83,7 +83,7 @@ export class ImagePanel {
     surface.clear();
     surface.ticksBelow(box, this.x, this.x.ticks(2.4).filter(([value]) => this.x.at(value) > box.left + 0.4));
     surface.ticksBeside(box, this.y, this.y.ticks(2.4).filter(([value]) => this.y.at(value) < box.bottom - 0.2));
-    surface.text("λ/D", box.left - 0.5, box.bottom + 0.85, { align: "right" });
+    surface.text("λ/D", box.left - 0.8, box.bottom + 0.85, { align: "right" });
     if (limits) this.#drawBar(bar, limits);
   }
 
@@ -112,8 +112,18 @@ export class ImagePanel {
     for (const { label, x_lod, y_lod } of this.marked ? candidates : []) {
       if (this.page.shows(label)) mark(surface, label, x.at(x_lod), y.at(y_lod), sizes[label]);
     }
+    if (this.figure.id === "incoherent") this.#numberTracks(ring);
     const { place } = this.page.selection;
     if (place) mark(surface, "selected", x.at(place.x_lod), y.at(place.y_lod), ring + 0.3);
+  }
+
+  /** A pointer to each track, which may be too faint to be a candidate in this cycle. */
+  #numberTracks(ring) {
+    for (const { id, label, on_camera_lod: [x_lod, y_lod] } of this.page.tracks) {
+      const [x, y] = [this.x.at(x_lod), this.y.at(y_lod) - ring];
+      this.surface.line([[x, y - 0.2], [x, y - 0.8]], colour[label]);
+      this.surface.text(String(id), x, y - 1.3, { fill: colour[label] });
+    }
   }
 
   #drawRegion() {

@@ -41,6 +41,10 @@ class Page {
     byId("next").onclick = () => this.selection.step(1);
   }
 
+  get tracks() {
+    return this.#state?.tracks ?? [];
+  }
+
   shows(label) {
     return byId(`show-${label}`).checked;
   }
