@@ -1,5 +1,7 @@
 """Feeds the frames that the sequencer takes to the pipeline."""
 
+import time
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,16 +11,21 @@ from cdi_rtc.pipeline import Pipeline
 from cdi_rtc.results import CANDIDATE
 from cdi_rtc.sequencer.events import Take
 
+_QUICK_S = 0.0015  # a slower detection outgrows the caches, and would hold the mirror up
+_REHEARSAL_SHARE = 0.4  # of the time between frames, at most
+
 
 class CycleBuilder:
     """After the last `add` of a cycle, `rows` are its candidates and `last` is its last frame."""
 
     last: Take
 
-    def __init__(self, pipeline: Pipeline, *, has_unprobed: bool) -> None:
+    def __init__(self, pipeline: Pipeline, visits: tuple[int, ...], frames_per_state: int) -> None:
         self.pipeline = pipeline
         self.rows: NDArray = np.empty(0, CANDIDATE)
-        self._has_unprobed, self._camera = has_unprobed, pipeline.instrument.camera
+        self._has_unprobed, self._camera = 0 in visits, pipeline.instrument.camera
+        self._frames_per_cycle, self._frames_left = len(visits) * frames_per_state, 0
+        self._detect_s, self._rehearsed = _QUICK_S, False
         self._kept: list[tuple[Take, float]] | None = None
         self._angles_deg: list[float] = []
         self._first_exposure_s: float | None = None
@@ -26,6 +33,7 @@ class CycleBuilder:
 
     def begin(self, *, keep_frames: bool) -> None:
         self._kept, self._angles_deg = [] if keep_frames else None, []
+        self._frames_left, self._rehearsed = self._frames_per_cycle, False
         begin_cycle(self.pipeline, has_unprobed=self._has_unprobed)
 
     def add(self, take: Take) -> None:
@@ -33,11 +41,31 @@ class CycleBuilder:
         brightness = self._brightness(frame)
         self.pipeline.add(take.mirror.probe, frame.array, brightness)
         if take.last:
+            started_s = time.perf_counter()
             self.last, self.rows = take, self.pipeline.detect()
+            self._detect_s = time.perf_counter() - started_s
+        self._frames_left -= 1
         if frame.angle_deg is not None:
             self._angles_deg.append(frame.angle_deg)
         if self._kept is not None:
             self._kept.append((take, brightness))
+
+    @property
+    def is_quick(self) -> bool:
+        return self._detect_s < _QUICK_S
+
+    def rehearse(self, frame_interval_s: float) -> None:
+        """If only the last frame is missing, detect once for nothing: warm caches save a quarter of the real run."""
+        has_time = self.is_quick and self._detect_s < _REHEARSAL_SHARE * frame_interval_s
+        if self._frames_left != 1 or self._rehearsed or not has_time or self.pipeline.method != "default":
+            return
+        self._rehearsed, exposures = True, self.pipeline.detector.exposures
+        missing = exposures.frame_count == 0  # that state's image from the cycle before stands in
+        exposures.frame_count[missing] = exposures.light[missing] = 1
+        try:
+            candidates_of(self.pipeline.detect())
+        finally:
+            exposures.frame_count[missing] = exposures.light[missing] = 0
 
     def _brightness(self, frame: Frame) -> float:
         brightness = self._camera.brightness(frame.exposure_s, frame.flux)

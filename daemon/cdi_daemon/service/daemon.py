@@ -29,6 +29,7 @@ _CHORES_OVERDUE_S = 0.1
 _STATUS_INTERVAL_S = 0.25
 _RELEASE_WAIT_S = (0.05, 1.0)  # at exit: at least until a command in flight is answered, and at most
 _MIRROR_BURST = 256
+_DETECTOR_ERRORS = (ArithmeticError, LookupError, ValueError)
 _READABLE = int(zmq.POLLIN)
 _poll = zmq.backend.zmq_poll
 _clock = time.perf_counter
@@ -42,7 +43,8 @@ class Daemon:
         self.setup, self.run_id = setup, uuid.uuid4().hex[:16]
         self.stopping = False
         self.health = Health(settings.latency_budget_us, _clock())
-        self._chores_done_s = self._status_sent_s = self._ticked_s = 0.0
+        self._chores_done_s = self._status_sent_s = self._ticked_s = self._frame_came_s = 0.0
+        self._next_move: Command | None = None
         with contextlib.ExitStack() as resources:
             self._publisher = Publisher(settings.publish, messages_that_fit(setup.recipe.instrument))
             resources.enter_context(self._publisher.socket)
@@ -66,7 +68,7 @@ class Daemon:
             if settings.command
             else ListeningSequencer(instrument.pairs, settings.sequence, max_waiting)
         )
-        self._builder = CycleBuilder(self.setup.pipeline, has_unprobed=0 in self._sequencer.visits)
+        self._builder = CycleBuilder(self.setup.pipeline, self._sequencer.visits, settings.sequence.frames_per_state)
 
     def run(self) -> None:
         """Until `stopping` is set. However this ends, the probe is cleared first."""
@@ -98,7 +100,21 @@ class Daemon:
             self.health.complain("malformed_frames", str(error), now_s)
             return
         self.health.frames += 1
-        self._carry_out(self._sequencer.on_frame(frame, now_s))
+        actions = self._sequencer.on_frame(frame, now_s)
+        if not actions:
+            with contextlib.suppress(*_DETECTOR_ERRORS):
+                self._builder.rehearse(now_s - self._frame_came_s)
+        elif isinstance(actions[-1], Publish) and isinstance(actions[0], Command) and self._builder.is_quick:
+            self._next_move = actions[0]  # detections that need no word from the mirror go first
+            del actions[0]
+        self._frame_came_s = now_s
+        self._carry_out(actions)
+        self._make_next_move()
+
+    def _make_next_move(self) -> None:
+        if self._next_move:
+            self._bench.send(self._next_move)
+            self._next_move = None
 
     def _receive_mirror_states(self) -> None:
         for _ in range(_MIRROR_BURST):
@@ -114,6 +130,7 @@ class Daemon:
     def _carry_out(self, actions: list[Action]) -> None:
         for action in actions:
             if isinstance(action, Command):
+                self._next_move = None
                 self._bench.send(action)
             elif isinstance(action, Drop):
                 self.health.dropped[action.cause] += 1
@@ -131,7 +148,7 @@ class Daemon:
                 self.sidelines.begin_cycle(_clock())
                 self._builder.begin(keep_frames=self.sidelines.need_frames)
             self._builder.add(action)
-        except (ArithmeticError, LookupError, ValueError) as error:
+        except _DETECTOR_ERRORS as error:
             self.health.complain("detector_errors", f"the detector failed: {error!r}", _clock())
             return False
         return True
@@ -145,6 +162,7 @@ class Daemon:
         detections.latency_us = 1e6 * (_clock() - builder.last.arrived_s)
         self._publisher.send(detections)
         os.sched_yield()  # the critical path ends here, but ZeroMQ's thread may be queued on this very core
+        self._make_next_move()
         self.health.count_cycle(detections.latency_us, detections.fault)
         maps, now_s = pipeline.conclude(builder.angle_deg), _clock()
         if maps is not None and not detections.fault:  # a dark-hole loop would act on a wrong field
