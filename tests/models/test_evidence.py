@@ -173,8 +173,9 @@ def test_the_rings_of_a_bright_planet_are_not_the_noise_of_a_faint_one():
     airy = (2 * j1(0.8 * radius) / (0.8 * radius)) ** 2
     planets = (50.4, 21.7, 1e-3), (47.2, 39.6, 3e-7)
     image += sum(contrast * point_source(airy, image.shape, x_px, y_px) for x_px, y_px, contrast in planets)
+    assert (ln_bayes(image, variance, airy, [(50, 22), (47, 40)], (25, 30)) > 10).all()
     for planet in planets:
-        assert_fits(vet(IncoherentScene(image, variance, airy, 25 + 30j), *np.round(planet[:2]), refit=False), planet)
+        assert_fits(vet(IncoherentScene(image, variance, airy, 25 + 30j), *np.round(planet[:2])), planet)
 
 
 def test_the_live_worker_needs_no_extra():
