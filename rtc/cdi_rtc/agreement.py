@@ -135,7 +135,7 @@ class Pixels:
             residuals = (residuals * np.sqrt(2 * self._freedom.mean() / (typical + misfit))).reshape(len(nudges), -1)
             slopes = (residuals[1:] - residuals[0]) / _NUDGE
             covariance = np.linalg.inv(slopes @ slopes.T + 4 * np.eye(len(limits)))  # each limit is 2 sigma
-            share = np.float32(share - covariance @ (slopes @ residuals[0] + 4 * share))
+            share = (share - covariance @ (slopes @ residuals[0] + 4 * share)).astype(np.float32)
             for phases in Errors.of(share)[-3:]:
                 phases -= phases.mean()  # no frame shows a phase common to all probes
             share = np.clip(share, -1, 1)

@@ -22,6 +22,7 @@ _MOST_MODEL_ERROR = 0.18
 _SUSPECTS_AT_ONCE = 64
 _LEAST_PIXELS = 32
 _SINC_REACH_PX, _KAISER_BETA = 4, 5
+_STEPS_TO_BLAME = 6
 _TIED_COST = 0.05
 _NOISE_COST = 0.65  # the mean cost of a perfect model, where noise outweighs its tolerance
 
@@ -132,8 +133,15 @@ class Diagnostician:
         with_gains = self._costs(pixels, Errors.gains_only(described.errors))
         ranks = [min(_mean(one), _mean(other)) for one, other in zip(costs[1:], with_gains[1:], strict=True)]
         rivals = [self.suspects[1 + index] for index in sorted(np.argsort(ranks)[: self._effort.finalists])]
-        fits = {rival: pixels.fit(self.model(rival), self.limits, self._effort.steps) for rival in rivals}
-        return {suspect: fit.costs for suspect, fit in ({self.suspects[0]: described} | fits).items()}
+        fitted = {self.suspects[0]: described.costs} | self._fitted(pixels, rivals, self._effort.steps)
+        best = min(fitted.values(), key=_mean)
+        if _is_worse(described.costs, best):  # a few steps leave large errors half fitted: blame nothing on that
+            close = [rival for rival in rivals if not _is_worse(fitted[rival], best)]
+            fitted |= self._fitted(pixels, [self.suspects[0], *close], _STEPS_TO_BLAME)
+        return fitted
+
+    def _fitted(self, pixels: Pixels, among: list[Suspect], steps: int) -> dict[Suspect, NDArray]:
+        return {suspect: pixels.fit(self.model(suspect), self.limits, steps).costs for suspect in among}
 
     def _costs(self, pixels: Pixels, errors: NDArray) -> list[NDArray]:
         in_order, sets = self.suspects[0].shown, Errors.of(errors[None])

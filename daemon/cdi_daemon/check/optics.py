@@ -1,4 +1,4 @@
-"""Orientation and the probes' gains, from cycles at two strengths of probe, and the model corrected for them."""
+"""Orientation and the probes' gains, from a cycle, and the model corrected for them."""
 
 from dataclasses import dataclass, replace
 
@@ -14,13 +14,11 @@ from cdi_rtc.diagnosis import THOROUGH, Diagnosis, Diagnostician, fields_at
 from cdi_rtc.instrument import Instrument
 from cdi_rtc.suspects import ORIENTATIONS, UPRIGHT, Suspect, star_px, suspects
 
-WEAKER = 0.7
-"""The second strength. It is below the first, so that no command exceeds the instrument's own."""
-
+_BEND = 0.35
 _TILT_TOLERANCE_DEG = 2.0
 _STAR_TOLERANCE_LOD = 0.05
 _GAIN_TOLERANCE = 0.05
-_GOOD_MODEL_ERROR = 0.07
+_GOOD_MODEL_ERROR = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,28 +35,28 @@ def without_model(instrument: Instrument, spots: Spots | None) -> Optics:
     return Optics(_corrected(instrument, described, None), [*_spot_findings(instrument, spots), unknown], described)
 
 
-def measure_optics(instrument: Instrument, spots: Spots | None, full: Exposures, weaker: Exposures) -> Optics:
+def measure_optics(instrument: Instrument, spots: Spots | None, exposures: Exposures) -> Optics:
     diagnostician = Diagnostician(instrument, THOROUGH, _suspects(instrument, spots))
-    diagnosis, findings = diagnostician.diagnose(full), _spot_findings(instrument, spots)
-    cycles = [pixels for exposures in (full, weaker) if (pixels := diagnostician.pixels(exposures))]
-    if (suspect := diagnosis.suspect) is None or len(cycles) < 2 or suspect.shown[0]:
+    diagnosis, findings = diagnostician.diagnose(exposures), _spot_findings(instrument, spots)
+    suspect, pixels = diagnosis.suspect, diagnostician.pixels(exposures)
+    if suspect is None or pixels is None or suspect.shown[0]:
         cause = diagnosis.cause or "too few pixels of the search region could be measured"
         advice = "Check the mirror's power and wiring, the probes' unit and place, PEAK and the instrument file."
         return Optics(instrument, [*findings, Finding("probes", cause, advice)])
     model = diagnostician.model(suspect)
     with np.errstate(all="ignore"):
-        fits = [pixels.fit(model, diagnostician.limits, 2 * THOROUGH.steps) for pixels in cycles]
+        fit = pixels.fit(model, diagnostician.limits, 2 * THOROUGH.steps)
     by_command = (np.array(suspect.shown[1::2]) - 1) // 2
-    gains = _gains(*(_strengths(model.fields, Errors.of(fit.errors)) for fit in fits))[by_command]
+    gains = _gains(model.fields, Errors.of(fit.errors))[by_command]
     # Speckles, not pixels, are independent.
-    gain_err = Errors.of(fits[0].uncertainty).log_odd[by_command] * instrument.sampling_px
+    gain_err = Errors.of(fit.uncertainty).log_odd[by_command] * instrument.sampling_px
     gains_off = (np.abs(np.log(gains)) > np.maximum(3 * gain_err, _GAIN_TOLERANCE)).any()
     findings += [
         _orientation_finding(diagnosis),
         _gain_finding(gains, gain_err, gains_off),
-        _model_finding(model_error(min(float(np.nanmean(fit.costs)) for fit in fits))),
+        _model_finding(model_error(float(np.nanmean(fit.costs)))),
     ]
-    correction = Errors.of(Errors.gains_only(fits[0].errors)) if gains_off else None
+    correction = Errors.of(Errors.gains_only(fit.errors)) if gains_off else None
     return Optics(_corrected(instrument, suspect, correction), findings, suspect, gains)
 
 
@@ -91,22 +89,18 @@ def _suspects(instrument: Instrument, spots: Spots | None) -> list[Suspect]:
     return kept
 
 
-def _strengths(fields: NDArray, errors: Errors) -> NDArray:
-    """Each pair's rms field on the bench over that in the model."""
-    odd, even = ((np.abs(fields[0::2] + sign * fields[1::2]) ** 2).sum(1) for sign in (-1, 1))
-    return np.sqrt((np.exp(2 * errors.log_odd) * odd + np.exp(2 * errors.log_even) * even) / (odd + even))
+def _gains(fields: NDArray, errors: Errors) -> NDArray:
+    """Each pair's true stroke over its modelled one.
 
-
-def _gains(full: NDArray, weaker: NDArray) -> NDArray:
-    """One over the share s of each command that gives the model's field.
-
-    A phase p changes the field by 2 sin(p / 2), so the strength follows s exp(c - bend s^2); two strengths fix that.
+    A large probe's field grows more slowly than its stroke g, as g exp(-bend g^2). In a series in the phase, bend is
+    0.39 (even / odd)^2 for a Gaussian bump and 0.17 for a flat one, where even and odd are the parts of its field.
     """
-    bend = np.clip(np.log(weaker / (WEAKER * full)) / (1 - WEAKER**2), 0, 0.3)
-    share = 1 / full
-    for _ in range(20):
-        share = np.minimum(np.exp(bend * (share**2 - 1)), 2) / full
-    return 1 / share
+    odd, even = ((np.abs(fields[0::2] + sign * fields[1::2]) ** 2).sum(1) for sign in (-1, 1))
+    strength = np.sqrt((np.exp(2 * errors.log_odd) * odd + np.exp(2 * errors.log_even) * even) / (odd + even))
+    bend, gains = np.minimum(_BEND * even / odd, 0.2), strength
+    for _ in range(10):
+        gains = strength * np.minimum(np.exp(bend * (gains**2 - 1)), 1.5)
+    return gains
 
 
 def _corrected(instrument: Instrument, suspect: Suspect, gains: Errors | None) -> Instrument:
@@ -150,7 +144,7 @@ def _spot_findings(instrument: Instrument, spots: Spots | None) -> list[Finding]
 
 
 def _gain_finding(gains: NDArray, errs: NDArray, off: bool) -> Finding:
-    measured = ", ".join(f"{gain:.2f} +/- {max(err, 0.01):.2f}" for gain, err in zip(gains, errs, strict=True))
+    measured = ", ".join(f"{gain:.2f} +/- {max(err, 0.02):.2f}" for gain, err in zip(gains, errs, strict=True))
     advice = "Scale FIELDS to match. If all are off alike, check PEAK first: it looks the same."
     return Finding("probe gain", measured, advice if off else "")
 

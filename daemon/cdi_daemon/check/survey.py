@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from cdi_daemon.check.findings import Finding
 from cdi_daemon.check.link import Disturbed, Link
-from cdi_daemon.check.optics import WEAKER, Optics, measure_optics, without_model
+from cdi_daemon.check.optics import Optics, measure_optics, without_model
 from cdi_daemon.check.sensor import Sensor, measure_sensor
 from cdi_daemon.check.spots import Spots, measure_spots
 from cdi_daemon.check.timing import Timing, measure_timing
@@ -53,19 +53,17 @@ def survey(
     if instrument.fields is None:
         return Survey(timing, sensor, spots, without_model(instrument, spots))
     announce("orientation and gains")
-    cycle = partial(_cycle, link, instrument, frames_per_visit, settle_s)
-    full, weaker = (_undisturbed(partial(cycle, scale)) for scale in (1.0, WEAKER))
+    exposures = _undisturbed(partial(_cycle, link, instrument, frames_per_visit, settle_s))
     link.release()
-    return Survey(timing, sensor, spots, measure_optics(instrument, spots, full, weaker))
+    return Survey(timing, sensor, spots, measure_optics(instrument, spots, exposures))
 
 
-def _cycle(link: Link, instrument: Instrument, frames: int, settle_s: float, scale: float) -> Exposures:
+def _cycle(link: Link, instrument: Instrument, frames: int, settle_s: float) -> Exposures:
     """There and back, which cancels a steady drift."""
     exposures, probes = Exposures(instrument, instrument.window(_MARGIN_PX)), cycle_probes(instrument.pairs)
     base_id = link.show(0).base_id
     for probe in probes + probes[::-1]:
-        shape = None if scale == 1 else scale * instrument.mirror_shape(probe)
-        for frame in link.settled_frames(probe, frames, settle_s, shape):
+        for frame in link.settled_frames(probe, frames, settle_s):
             exposures.add(probe, frame.array, instrument.camera.brightness(frame.exposure_s, frame.flux))
     if link.show(0).base_id != base_id:
         raise Disturbed

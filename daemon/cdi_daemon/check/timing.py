@@ -98,23 +98,34 @@ def _period_s(steps: list[_Step]) -> float:
     return float(np.percentile(np.concatenate([np.diff(step.starts_s) for step in steps]), 30))
 
 
+def _frame_times_s(steps: list[_Step]) -> tuple[float, float, float]:
+    """The camera's period, its exposure, and how long before an exposure's true start it is stamped."""
+    period_s, stated_s = _period_s(steps), steps[0].exposure_s
+    if stated_s:
+        gaps = np.concatenate([np.diff(step.starts_s) for step in steps]) / stated_s
+        if np.allclose(gaps, gaps.round(), rtol=0, atol=1e-3):  # the camera's own stamps, whatever frames were lost
+            return stated_s, stated_s, 0.0
+    exposure_s = min(stated_s or period_s, period_s)
+    # A bridge stamps starts whole frames early, for safety; the exposure ends with the last of those periods.
+    spans = np.concatenate([step.ends_s - step.starts_s for step in steps]) / period_s
+    periods = math.floor(np.percentile(spans, 10) + 0.2)
+    return period_s, exposure_s, max(periods * period_s - exposure_s, 0)
+
+
 def _timing_of(steps: list[_Step], weights: NDArray) -> Timing:
     signals = [step.counts @ weights for step in steps]
     levels = [np.median(signal[-_RESTING_FRAMES:]) for signal in signals]
     progress = [(signal - old) / (new - old) for signal, old, new in zip(signals[1:], levels, levels[1:], strict=False)]
     scatter = np.concatenate([np.diff(each[-_RESTING_FRAMES:]) for each in progress]).std()
     done = np.concatenate(progress)
-    starts_s, ends_s = (np.concatenate(each) for each in zip(*((s.starts_s, s.ends_s) for s in steps[1:]), strict=True))
+    starts_s = np.concatenate([step.starts_s for step in steps[1:]])
 
-    period_s = _period_s(steps)
-    exposure_s = min(steps[0].exposure_s or period_s, period_s)
-    # A bridge may stamp starts whole frames early, for safety; the exposure ends with the last of those periods.
-    periods = max(math.floor(np.percentile(ends_s - starts_s, 10) / period_s + 0.2), 1)
-    early_s = periods * period_s - exposure_s if np.median(ends_s - starts_s) > 0.8 * period_s else 0.0
+    period_s, exposure_s, early_s = _frame_times_s(steps)
     lag_s, settling_s = _fit_ramp(starts_s + early_s, exposure_s, done)
 
     last_blend_s = np.max(starts_s[np.abs(done - 1) > max(_SETTLED, 4 * scatter)], initial=-np.inf)
-    needed_s = max(last_blend_s, lag_s + settling_s - early_s - _SETTLED * exposure_s)
+    over_s = lag_s + settling_s - early_s
+    needed_s = max(last_blend_s, over_s if over_s > 2 * exposure_s / _STEPS else 0)  # no finer than the steps' phases
     settle_s = float(f"{1.1 * needed_s + period_s / _STEPS:.2g}") if needed_s > 0 else 0.0
     return Timing(period_s, lag_s, settling_s, settle_s)
 
