@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from cdi_daemon.bridges.bridge import Bridge
 from cdi_daemon.bridges.simulated import SimulatedBench
 from cdi_daemon.check.link import linked
 from cdi_daemon.check.survey import survey
+from cdi_daemon.check.timing import measure_timing
 from cdi_daemon.files.instrument import read_instrument, write_instrument
 from cdi_daemon.files.model import read_model
 from cdi_rtc.pipeline import Pipeline
@@ -17,6 +19,7 @@ from cdi_rtc.results import Label
 from cdi_sim.bench import Bench
 from cdi_sim.description import vary
 from cdi_sim.presets import preset
+from cdi_sim.timeline import Timeline
 from tests.support.in_process import attempt, refusal
 from tests.support.operator import Operator, as_options, endpoints
 from tests.support.waiting import DEADLINE_S
@@ -33,7 +36,36 @@ def served(description):
         yield simulated.bench, at
 
 
-def test_a_planted_lag_flip_offset_and_gain_are_recovered():
+class SteppedLink:
+    """The simulator on a clock of its own: on a loaded machine a real bridge stamps late, which shortens the lag."""
+
+    def __init__(self, bench, early_frames):
+        self._bench, self._timeline, self._early_frames = bench, Timeline(bench), early_frames
+        self._period_s, self._frame, self._moves = bench.description.timing.exposure_s, 0, 0
+
+    def show(self, probe):
+        self._moves += 1
+        time_s = (self._frame + self._moves * 0.618 % 1) * self._period_s
+        self._timeline.move(time_s, self._bench.instrument.mirror_shape(probe))
+        return SimpleNamespace(time_ns=1e9 * time_s)
+
+    def frames(self, state):
+        while True:
+            start_s, self._frame = self._frame * self._period_s, self._frame + 1
+            counts = self._bench.record(self._timeline.light(start_s, start_s + self._period_s))
+            start_ns, end_ns = 1e9 * (start_s - self._early_frames * self._period_s), 1e9 * (start_s + self._period_s)
+            yield SimpleNamespace(array=counts, start_ns=start_ns, end_ns=end_ns, flux=None, exposure_s=None)
+
+
+@pytest.mark.parametrize(("early_frames", "least_settle_s"), [(0, 0.035), (1, 0.025)])
+def test_a_planted_lag_and_settling_are_recovered(early_frames, least_settle_s):
+    bench = Bench(vary(SOUND, timing={"exposure_s": 0.01, "lag_s": 0.023, "settling_s": 0.012}))
+    timing = measure_timing(SteppedLink(bench, early_frames), bench.instrument, 0.1)
+    assert (timing.lag_s, timing.settling_s) == pytest.approx((0.023, 0.012), abs=0.001)
+    assert least_settle_s < timing.settle_s < 1.2 * least_settle_s
+
+
+def test_a_planted_flip_offset_and_gain_are_recovered_through_a_lag():
     errors = {"camera_flip": True, "star_offset_px": (1.7, -0.8), "probe_gains": (0.8, 1.0, 1.2)}
     timing = {"exposure_s": 0.01, "lag_s": 0.023, "settling_s": 0.012}
     with served(vary(SOUND, errors=errors, timing=timing)) as (bench, at):
@@ -41,9 +73,6 @@ def test_a_planted_lag_flip_offset_and_gain_are_recovered():
             found = survey(link, bench.instrument, frames_per_visit=1, longest_lag_s=0.1)
         with Operator(at) as watcher:
             assert watcher.state(lambda state: state.owner == "").probe == 0
-    assert found.timing.lag_s == pytest.approx(0.023, abs=0.004)
-    assert found.timing.settling_s == pytest.approx(0.012, abs=0.006)
-    assert 0.033 < found.timing.settle_s < 0.05
     assert "mirrored in x" in found.optics.suspect.text
     assert found.spots.star_px == pytest.approx([31.5 - 1.7, 31.5 - 0.8], abs=0.1)
     assert found.optics.gains == pytest.approx([0.8, 1.0, 1.2], abs=0.04)
