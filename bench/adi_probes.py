@@ -18,7 +18,7 @@ from cdi_rtc.tracks.tracker import Tracker
 from cdi_sim.bench import Bench
 from cdi_sim.presets import preset
 
-CYCLES, ROTATION_DEG, SEPARATIONS_LOD, SEEDS = 40, 60, (3, 7), range(3)
+CYCLES, ROTATION_DEG, SEPARATIONS_LOD, SEEDS = 40, 60, (3, 7), range(2)
 CASES = {"Bright star, drifting": (1e10, 1.0), "Bright star, stable": (1e10, 1e4), "Faint star, drifting": (3e7, 1.0)}
 WAYS = ("Probes alone", "Rotation alone", "Probes, derotated and summed", "Probes, then `adi`")
 

@@ -3,7 +3,6 @@
 import csv
 import json
 from contextlib import suppress
-from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -31,7 +30,7 @@ class Outcome(NamedTuple):
 
 def survey(job: Job, entries: list[Entry], output: Path, star_px: Star, campaign: Campaign) -> list[Outcome]:
     """Search into a subfolder of `output` for each entry, and gather the outcomes and candidates in two tables."""
-    answers = campaign.map(partial(_attempt, job, output.absolute(), star_px), entries, "Searching")
+    answers = campaign.map(_Attempt(job, output.absolute(), star_px), entries, "Searching")
     outcomes, candidates = [], []
     for entry, answer in zip(entries, answers, strict=True):
         rows = [] if answer["status"] == "failed" else _rows(output / entry.name / "candidates.csv")
@@ -42,12 +41,18 @@ def survey(job: Job, entries: list[Entry], output: Path, star_px: Star, campaign
     return outcomes
 
 
-def _attempt(job: Job, output: Path, star_px: Star, entry: Entry) -> dict[str, NDArray]:
-    try:
-        status, note = _search(job, output / entry.name, star_px, entry)
-    except Exception as error:  # whatever is wrong with one sequence must not stop the rest
-        status, note = "failed", str(error) if isinstance(error, InputError | OSError) else repr(error)
-    return {"status": np.array(status), "note": np.array(note)}
+class _Attempt:
+    """The task that workers run. The campaign stores nothing: each result's own record says whether it is current."""
+
+    def __init__(self, job: Job, output: Path, star_px: Star) -> None:
+        self._job, self._output, self._star_px = job, output, star_px
+
+    def __call__(self, entry: Entry) -> dict[str, NDArray]:
+        try:
+            status, note = _search(self._job, self._output / entry.name, self._star_px, entry)
+        except Exception as error:  # whatever is wrong with one sequence must not stop the rest
+            status, note = "failed", str(error) if isinstance(error, InputError | OSError) else repr(error)
+        return {"status": np.array(status), "note": np.array(note)}
 
 
 def _search(job: Job, folder: Path, star_px: Star, entry: Entry) -> tuple[str, str]:

@@ -65,6 +65,14 @@ def whitened(features: Array, samples: int, weights: dict[int, Any], ridge: Ridg
     return form(unit, samples, weights, ridge, algebra) * (weight * samples) ** 0.5
 
 
+def projected_whitened(
+    features: Array, projection: Array, samples: int, weights: dict[int, Any], ridge: Ridge, algebra: Algebra
+) -> Array:
+    """A' C^-1 A y. Features beyond an edge stay empty: what A leaked into them would pass for free information."""
+    live = (features != 0).any(axis=2, keepdims=True)
+    return whitened(features @ projection.T * live, samples, weights, ridge, algebra) @ projection
+
+
 def _through_samples(unit: Array, samples: int, weights: dict[int, Any], ridge: Ridge, algebra: Algebra) -> Array:
     """Woodbury's form. A group's Gram matrix is the sum of its patches', so symmetries add only their inverses."""
     side = unit.shape[2]

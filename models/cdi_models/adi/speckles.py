@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import fft
 
 from cdi_models.adi import published
-from cdi_models.adi.gaussians import Algebra, noise_floor_ridge, whitened
+from cdi_models.adi.gaussians import Algebra, noise_floor_ridge, projected_whitened, whitened
 from cdi_models.adi.mixture import SCALES_PX, Mixture
 from cdi_models.adi.patches import OVERLAP, Tiling, gather, scatter
 from cdi_models.adi.stationary import StationaryNoise
@@ -143,7 +143,7 @@ def _whiten(bins: NDArray, mixture: Mixture, scale_px: int, corners: NDArray) ->
     ridge = published.closed_form_ridge if mixture.published else noise_floor_ridge
     if projection is None:
         return whitened(features, len(bins), weights, ridge, Algebra())
-    return whitened(features @ projection.T, len(bins), weights, ridge, Algebra()) @ projection
+    return projected_whitened(features, projection, len(bins), weights, ridge, Algebra())
 
 
 def _gains(images: NDArray, seen: NDArray, radius_px: NDArray) -> NDArray:

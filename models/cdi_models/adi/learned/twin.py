@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cdi_models.adi.calibration import VARIANCE_OF_INLIERS, Rings
-from cdi_models.adi.gaussians import Algebra, noise_floor_ridge, whitened
+from cdi_models.adi.gaussians import Algebra, noise_floor_ridge, projected_whitened
 from cdi_models.adi.learned.network import Member
 from cdi_models.adi.mixture import SCALES_PX, SYMMETRIES
 from cdi_models.adi.patches import OVERLAP, Tiling, gather
@@ -35,13 +35,8 @@ _ALGEBRA = Algebra(
 
 def scores(member: Member, sky: Sky, residuals: NDArray) -> tuple[Tensor, Tensor, Tensor]:
     """North-up maps of the calibrated score (0 where it is not searched), of a, and of the scatter."""
-    speckles, noise, device = sky.speckles, sky.speckles.stationary_noise(residuals), member.projections.device
-    images = noise.whitened.reshape(residuals.shape)
-    solved = sum(
-        _solve(images, speckles.tilings[scale], speckles.ever_seen, projection, weights)
-        for scale, projection, weights in zip(SCALES_PX, member.projections, member.weights(), strict=True)
-    )
-    b = _respond(speckles, noise, torch.as_tensor(solved))
+    speckles, device = sky.speckles, member.projections.device
+    b = respond(member, speckles, residuals)
     a = b.square().mean(dim=1, keepdim=True).expand_as(b)
     both = torch.stack([b, a], dim=2).flatten(0, 1)
     sums = torch.stack([_along_tracks(sky, both, turns) for turns in (speckles.turns, sky.reversed_turns)])
@@ -52,12 +47,23 @@ def scores(member: Member, sky: Sky, residuals: NDArray) -> tuple[Tensor, Tensor
     return raw[0] / scatter * torch.as_tensor(sky.searched, device=device), summed_a[0], scatter
 
 
+def respond(member: Member, speckles: Speckles, residuals: NDArray) -> Tensor:
+    """b, as (channels, frames, y, x)."""
+    noise = speckles.stationary_noise(residuals)
+    images = noise.whitened.reshape(residuals.shape)
+    solved = [
+        _solve(images, speckles.tilings[scale], speckles.ever_seen, projection, weights)
+        for scale, projection, weights in zip(SCALES_PX, member.projections, member.weights(), strict=True)
+    ]
+    return _matched(speckles, noise, sum(solved[1:], solved[0]))
+
+
 def _solve(images: NDArray, tiling: Tiling, seen: NDArray, projection: Tensor, weights: Tensor) -> Tensor:
     """One scale's share of C^-1 y. Where each feature goes back to is found by gathering the bins' own numbers."""
     tensor, corners, samples = partial(torch.as_tensor, device=projection.device), tiling.touching(seen), len(images)
-    features = tensor(gather(tiling.binned(images), corners)) @ projection.T
+    features = tensor(gather(tiling.binned(images), corners))
     shares = dict(zip(SYMMETRIES, weights / OVERLAP, strict=True))
-    solved = whitened(features, samples, shares, noise_floor_ridge, _ALGEBRA)[:, :, :samples] @ projection
+    solved = projected_whitened(features, projection, samples, shares, noise_floor_ridge, _ALGEBRA)[:, :, :samples]
     numbers = np.arange(1, np.prod(tiling.binned_shape) + 1, dtype=np.float32).reshape(1, *tiling.binned_shape)
     of_pixels = np.zeros((1, *tiling.shape), np.float32)
     tiling.add_unbinned(numbers, of_pixels)
@@ -66,8 +72,8 @@ def _solve(images: NDArray, tiling: Tiling, seen: NDArray, projection: Tensor, w
     return bins.index_select(0, tensor(of_pixels.ravel()).long()).T.reshape(images.shape)
 
 
-def _respond(speckles: Speckles, noise: StationaryNoise, solved: Tensor) -> Tensor:
-    """b, as (channels, frames, y, x)."""
+def _matched(speckles: Speckles, noise: StationaryNoise, solved: Tensor) -> Tensor:
+    """The transpose of the stationary whitening, then the correlation with the PSF."""
     tensor, (height, width) = partial(torch.as_tensor, device=solved.device), speckles.shape
     mixed = tensor(noise.over_channels).T @ (solved * tensor(noise.seen)).reshape(len(speckles.psfs), -1)
     mixed = (tensor(noise.over_frames.toarray()).T @ mixed.reshape(len(solved), -1)).reshape(speckles.seen.shape)
