@@ -36,9 +36,10 @@ def stated_noise(camera: Camera) -> Noise | None:
     return Noise(1 / peak_e, (camera.read_noise_e**2 + camera.electrons_per_count**2 / 12) / peak_e**2)
 
 
-def _differences(images: NDArray) -> NDArray:
+def _filtered(images: NDArray, taps: NDArray) -> NDArray:
+    """Along both axes, at every second pixel."""
     for _ in range(2):
-        images = (np.lib.stride_tricks.sliding_window_view(images, 9, axis=1) @ _DIFFERENCE).swapaxes(1, 2)
+        images = (np.lib.stride_tricks.sliding_window_view(images, len(taps), axis=1)[:, ::2] @ taps).swapaxes(1, 2)
     return images
 
 
@@ -50,10 +51,8 @@ def measured_noise(intensity: NDArray, light: NDArray, frame_count: NDArray) -> 
         return Noise(0.0, 0.0)
     reads = np.maximum(frame_count, 1)[:, None, None]
     frames = images * light[:, None, None] / reads  # as one frame holds it
-    detail = _differences(frames) ** 2 * reads
-    level = (frames[:, 3:-5, 4:-4] + frames[:, 5:-3, 4:-4] + frames[:, 4:-4, 3:-5] + frames[:, 4:-4, 5:-3]) / 4
-    known = np.isfinite(detail)[:, ::2, ::2]
-    detail, level = detail[:, ::2, ::2][known], level[:, ::2, ::2][known]
+    detail, level = _filtered(frames, _DIFFERENCE) ** 2 * reads, _filtered(frames, _DIFFERENCE**2)
+    detail, level = detail[np.isfinite(detail)], level[np.isfinite(detail)]
     if len(level) < 8 * _LEVELS:
         return Noise(0.0, 0.0)
     groups = np.array_split(np.argsort(level), _LEVELS)
