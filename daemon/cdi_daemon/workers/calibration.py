@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from cdi_daemon.protocol import CalibrationStatus
 from cdi_daemon.workers.process import Worker
 from cdi_rtc.instrument import Instrument
@@ -25,9 +27,17 @@ def _job(instrument: Instrument) -> Callable[[tuple], "Calibration"]:
     return lambda exposures: calibrator.update(*exposures)
 
 
+def _load_libraries() -> None:
+    """The first call of any kernel starts numba's runtime, which takes longer than loading all the others."""
+    from cdi_rtc.daofind import DaoFinder
+
+    importlib.import_module("cdi_rtc.supervisor")
+    DaoFinder((16, 16), 3.0).find(np.zeros((16, 16), np.float32))
+
+
 def early_worker() -> Worker:
     """A worker that loads its libraries while the daemon loads its own."""
-    return Worker("calibration", partial(importlib.import_module, "cdi_rtc.supervisor"))
+    return Worker("calibration", _load_libraries)
 
 
 class Calibrating:
