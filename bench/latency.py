@@ -102,8 +102,9 @@ def time_stages(scene: Scene, cycles: int) -> Timings:
             for probe, parts in zip(probes, cycle, strict=True):
                 with _timed(timings["decode and add a probed frame" if probe else "decode and add the unprobed frame"]):
                     pipeline.add(probe, decode(parts).array, 1.0)
-            with _timed(timings["rehearsal (before the last frame)"]):
-                pipeline.detect()
+            if scene.side_px <= _TILE_PX:  # the daemon rehearses only quick detections
+                with _timed(timings["rehearsal (before the last frame)"]):
+                    pipeline.detect()
             with _timed(timings["detect"]):
                 rows = pipeline.detect()
             with _timed(timings["encode detections"]):

@@ -144,8 +144,9 @@ class Daemon:
             if isinstance(action, Publish):
                 self._publish()
                 return True
+            if action.first or self.sidelines.withholds_cycle:
+                self.sidelines.choose_calibration(_clock())
             if action.first:
-                self.sidelines.begin_cycle(_clock())
                 self._builder.begin(keep_frames=self.sidelines.need_frames)
             self._builder.add(action)
         except _DETECTOR_ERRORS as error:

@@ -24,7 +24,7 @@ class Sidelines:
     def __init__(self, setup: Setup, publisher: Publisher, run: str, calibration_worker: Worker | None) -> None:
         settings = setup.settings
         self.resets = 0
-        self.withholds_cycle = False  # the present one, since it began before the first calibration
+        self.withholds_cycle = False  # the present one, for want of a first calibration
         self.injected: Injected | None = None
         self._setup, self._publisher, self._run = setup, publisher, run
         self._metrics = metrics_worker(settings.metrics_host, settings.metrics_port) if settings.metrics_port else None
@@ -57,8 +57,8 @@ class Sidelines:
     def need_frames(self) -> bool:
         return self.recorder is not None or self._injecting is not None
 
-    def begin_cycle(self, now_s: float) -> None:
-        """The calibration changes only here."""
+    def choose_calibration(self, now_s: float) -> None:
+        """Before a cycle is detected. The pipeline's calibration changes only here."""
         if self._calibrating and self._calibrating.latest is None:
             self._calibrating.tend(now_s)
         self.withholds_cycle = self.awaits_calibration(now_s)
