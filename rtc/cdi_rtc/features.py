@@ -14,6 +14,8 @@ MEANINGS = {
     "map_scatter": "the map's scatter over what its variance predicts (log)",
     "deepest_near": "the most negative score nearby, over the candidate's",
     "highest_near": "the highest other score nearby, over the candidate's",
+    "glow": "the brightest smooth light nearby, against the scatter",
+    "relative_glow": "smooth light nearby, over the candidate's score",
     "shape_misfit": "what the PSF leaves unexplained, per pixel (log)",
     "unexplained": "unexplained over explained light in the core (log)",
     "widening": "how much wider than the PSF it is",
@@ -85,12 +87,16 @@ def _core_means(
 
 
 @kernel
-def _ring_range(source: NDArray, residual: NDArray, weight: NDArray, ring: NDArray) -> tuple[float, float]:
+def _ring_range(
+    source: NDArray, residual: NDArray, weight: NDArray, ring: NDArray, scatter: float
+) -> tuple[float, float]:
     lowest = highest = 0.0
     for index in range(len(ring)):
         y, x = round(source[_Y]) + ring[index, 0], round(source[_X]) + ring[index, 1]
         if 0 <= y < len(weight) and 0 <= x < weight.shape[1] and weight[y, x] > 0:
-            value = residual[y, x] / (1 + 1 / (weight[y, x] * source[_FLUX] ** 2))  # noisy pixels count for less
+            value = residual[y, x] / (
+                1 + 9 * scatter**2 / (weight[y, x] * source[_FLUX] ** 2)
+            )  # noisy pixels count for less
             lowest, highest = min(lowest, value), max(highest, value)
     return lowest, highest
 
@@ -125,7 +131,7 @@ def describe(
         misfit, speckle, share, modulation, beside = _core_means(
             source, put_back, planes, residual, weight, samples[0], fwhm_px
         )
-        hollow, ridge = _ring_range(source, residual, weight, samples[1])
+        hollow, ridge = _ring_range(source, residual, weight, samples[1], scatter)
         values = (
             score / scatter,
             score / around[index, 0],
@@ -134,6 +140,8 @@ def describe(
             _log(scatter),
             around[index, 1] / strength,
             around[index, 2] / strength,
+            around[index, 3] / scatter,
+            around[index, 4] / strength,
             _log(source[psf_fit.LEFT_OVER] / scatter**2),
             _log(source[psf_fit.LEFT_OVER] * source[psf_fit.CORE_PIXELS] / score**2),
             source[psf_fit.WIDENING] / strength,

@@ -103,7 +103,7 @@ def _equation(light: Any, re: Any, im: Any, noise: tuple, tolerance: Any) -> tup
 def _residual_terms(
     work: NDArray, i: int, weight: Any, value: Any, camera: Any, re: Any, im: Any, photon: Any
 ) -> tuple:
-    """What one state adds to the misfit, to the incoherent light's noise, and to the bias that noisy weights give it."""
+    """What one state adds to the misfit, and to the incoherent light's noise and its bias from noisy weights."""
     p, q = re - work[_MEAN_RE, i], im - work[_MEAN_IM, i]
     residual = value - work[_MEAN, i] - p * work[_RE, i] - q * work[_IM, i]
     pull = weight * (work[_TOTAL, i] - p * work[_SLOPE_RE, i] - q * work[_SLOPE_IM, i])  # d incoherent / d I_j

@@ -61,7 +61,7 @@ def _along(source: NDArray, taps: NDArray, step: int, out: NDArray) -> None:
 
 @kernel
 def _score(work: NDArray, core: NDArray) -> None:
-    """From the binned planes 0 and 1 of `work`, the score, flux and flux error into its last three."""
+    """From planes 0 and 1 of `work` to its last four: score, flux, flux error, and the score of smooth light."""
     width = work.shape[2]
     planes = work.reshape(len(work), -1)
     box = np.ones(_REACH + 1, np.float32)
@@ -69,7 +69,7 @@ def _score(work: NDArray, core: NDArray) -> None:
         _along(planes[source], taps, width, planes[2])
         _along(planes[2], taps, np.int64(1), planes[3 + index])
     matched, overlap, power, total, weight = planes[3], planes[4], planes[5], planes[6], planes[7]
-    score, flux, error = planes[8], planes[9], planes[10]
+    score, flux, error, smooth = planes[8], planes[9], planes[10], planes[11]
     for i in range(len(score)):
         share = overlap[i] / weight[i]
         information = power[i] - share * overlap[i]
@@ -77,6 +77,8 @@ def _score(work: NDArray, core: NDArray) -> None:
         error[i] = np.float32(1) / np.sqrt(information) if usable else np.float32(np.inf)
         score[i] = (matched[i] - share * total[i]) * error[i] if usable else np.float32(0)
         flux[i] = score[i] * error[i] if usable else np.float32(0)
+    for i in range(len(score)):
+        smooth[i] = total[i] / np.sqrt(weight[i] + np.float32(1e-30))
 
 
 @kernel
@@ -123,17 +125,23 @@ def _peaks(score: NDArray, flux: NDArray, least: float, block: int, out: NDArray
 
 
 @kernel
-def _surroundings(score: NDArray, places: NDArray, block: int, ring: NDArray, prior: float, out: NDArray) -> None:
+def _surroundings(
+    score: NDArray, smooth: NDArray, places: NDArray, block: int, ring: NDArray, prior: float, out: NDArray
+) -> None:
     for index in range(len(places)):
         column, row = int((places[index, 0] + 0.5) / block) + _REACH, int((places[index, 1] + 0.5) / block) + _REACH
-        total, count, lowest, highest = 4 * prior, 4, 0.0, 0.0
+        total, count, lowest, highest, glow, power = 4 * prior, 4, 0.0, 0.0, 0.0, 0.0
         for step in range(len(ring)):
             y, x = row + ring[step, 0], column + ring[step, 1]
             if 0 <= y < score.shape[0] and 0 <= x < score.shape[1]:
                 value = score[np.uint64(y), np.uint64(x)]
                 total, count = total + abs(value), count + (value != 0)
                 lowest, highest = min(lowest, value), max(highest, value)
+                if ring[step, 2]:  # far enough out for the candidate to add little
+                    light = smooth[np.uint64(y), np.uint64(x)]
+                    glow, power = max(glow, light), power + light * light
         out[index, 0], out[index, 1], out[index, 2] = np.sqrt(np.pi / 2) * total / count, lowest, highest
+        out[index, 3], out[index, 4] = glow, np.sqrt(power / count)
 
 
 class MatchedFilter:
@@ -145,13 +153,16 @@ class MatchedFilter:
         fwhm = fwhm_px / self.block_px
         self._core = (0.5 ** (2 * np.arange(_REACH // 2 + 1) / fwhm) ** 2).astype(np.float32)
         blocks = np.pad(region[:: self.block_px, :: self.block_px], _REACH)
-        self._work = np.zeros((11, *blocks.shape), np.float32)
-        self._weighted, self._weights, *_, self._score, self._flux, self._error = self._work
+        self._work = np.zeros((12, *blocks.shape), np.float32)
+        self._weighted, self._weights, *_, self._score, self._flux, self._error, self._smooth = self._work
         inside = np.flatnonzero(blocks)
         self._samples = inside[np.linspace(0, len(inside) - 1, min(len(inside), _SCATTER_SAMPLES)).astype(int)]
         inner, outer = np.multiply(_SCATTER_RING_FWHM, fwhm)
         offsets = 2 * (np.argwhere(np.ones((2 * int(outer / 2) + 1,) * 2)) - int(outer / 2))
-        self._ring = offsets[(np.hypot(*offsets.T) >= inner) & (np.hypot(*offsets.T) <= outer)]
+        beyond_box = np.abs(offsets).max(1) >= min(_REACH + fwhm / 2, 0.8 * outer)
+        self._ring = np.column_stack([offsets, beyond_box])[
+            (np.hypot(*offsets.T) >= inner) & (np.hypot(*offsets.T) <= outer)
+        ]
         self._found = np.empty((most_peaks, 4))
         self.scatter = 1.0
         """The robust spread of the last score map: 1 for white noise of the stated variance."""
@@ -165,9 +176,9 @@ class MatchedFilter:
         return self._found[:count]
 
     def surroundings(self, places: NDArray) -> NDArray:
-        """The spread, least and greatest of the score in a ring around each row's (x, y)."""
-        out = np.empty((len(places), 3))
-        _surroundings(self._score, places, self.block_px, self._ring, self.scatter, out)
+        """Around each row's (x, y): the score's spread, least and greatest; smooth light's greatest and rms."""
+        out = np.empty((len(places), 5))
+        _surroundings(self._score, self._smooth, places, self.block_px, self._ring, self.scatter, out)
         return out
 
     def maps(self) -> tuple[NDArray, NDArray]:

@@ -24,9 +24,10 @@ from cdi_rtc.jit import kernel
     WIDENING,  # scores of a change in the width, and of a stretch in any direction
     STRETCH,
     COVERAGE,  # the share of the PSF's power that falls on measured pixels
-    WINGS,  # how bright the other subtracted sources may be here
-) = range(14)
-COLUMNS = 14
+    WINGS,  # what may be left here of the other subtracted sources
+    DOUBT,  # the share of this source's envelope that may be left, judged by how well its first ring fits
+) = range(15)
+COLUMNS = 15
 
 RESIDUAL, WEIGHT, VARIANCE, WING_LIGHT = range(4)
 """The planes of a canvas. WEIGHT allows for the error in what was subtracted; VARIANCE is the image's own."""
@@ -37,7 +38,8 @@ _CORE_FWHM = 1.2
 _MOST_REACH_FWHM = 32
 _PHASES_PER_FWHM = 24
 _PSF_ERROR = np.float32(0.02)  # of the peak, in a source's own core
-_WING_ERROR = np.float32(0.3)  # of the envelope of a subtracted source
+_WING_ERROR = np.float32(0.3)  # of what may be left of a subtracted source
+_DOUBT_PER_MISFIT, _LEAST_DOUBT, _MOST_DOUBT = 6.0, 0.1, 1.5
 _OUTSIDE = 3  # times more significant must a source be where nothing is searched for, nor calibrated
 _MOST_LEFT_OVER = 0.12  # of the power that the PSF explains; a stretch of a ring leaves more
 _SAME_SOURCE_FWHM = 0.7
@@ -87,8 +89,10 @@ def psf_tables(psf: NDArray, fwhm_px: float, shape: tuple[int, ...]) -> PsfTable
 
 
 @kernel
-def _cut(canvas: NDArray, tables: PsfTables, source: NDArray, subtracted: NDArray, stamp: NDArray) -> None:
-    """The light and weights around `source`, with `subtracted` (x, y, flux), its own light, put back."""
+def _cut(
+    canvas: NDArray, tables: PsfTables, source: NDArray, subtracted: NDArray, scatter: float, stamp: NDArray
+) -> None:
+    """The light and weights around `source`, with its own light, as it was `subtracted`, put back."""
     half, reach = tables.border_px - 1, len(tables.envelope) // 2
     column, row, side = round(source[X_PX]), round(source[Y_PX]), 2 * half + 1
     light, variance, wings = stamp[0], stamp[1], stamp[2]
@@ -105,10 +109,10 @@ def _cut(canvas: NDArray, tables: PsfTables, source: NDArray, subtracted: NDArra
         for y in range(side):
             envelope = tables.envelope[reach - half + y, reach - half :]
             for x in range(side):
-                wings[np.uint64(y * side + x)] -= flux * envelope[x]
+                wings[np.uint64(y * side + x)] -= flux * subtracted[DOUBT] * envelope[x]
         for i in range(len(light)):
             light[i] += flux * (own[0, i] + dx * own[1, i] + dy * own[2, i])
-    own_error = _PSF_ERROR * np.float32(source[FLUX])
+    own_error = _PSF_ERROR * np.float32(source[FLUX] / max(scatter, 1))  # errors are multiplied by the scatter later
     for i in range(len(light)):  # the variance becomes the weight
         variance[i] = np.float32(1) / (variance[i] + (_WING_ERROR * wings[i]) ** 2 + own_error**2)
 
@@ -163,7 +167,7 @@ def _describe(tables: PsfTables, stamp: NDArray, source: NDArray) -> None:
     psf, dx, dy = _nearest(tables, source[X_PX], source[Y_PX])
     flux, background = np.float32(source[FLUX]), np.float32(source[BACKGROUND])
     light, weight, shapes = stamp[0], stamp[1], tables.shapes
-    left = pixels = seen = power = wide = plus = cross = wide_norm = stretch_norm = np.float32(0)
+    left = pixels = seen = power = wide = plus = cross = wide_norm = stretch_norm = ring_left = ring = np.float32(0)
     for i in range(len(light)):
         p = psf[0, i] + dx * psf[1, i] + dy * psf[2, i]
         residual, w = light[i] - flux * p - background, weight[i] * shapes[0, i]
@@ -173,16 +177,21 @@ def _describe(tables: PsfTables, stamp: NDArray, source: NDArray) -> None:
         wide, wide_norm = wide + w * residual * p * shapes[1, i], wide_norm + w * (p * shapes[1, i]) ** 2
         plus, cross = plus + w * residual * p * shapes[2, i], cross + w * residual * p * shapes[3, i]
         stretch_norm += w * p * p * (shapes[2, i] ** 2 + shapes[3, i] ** 2)
+        ring_left, ring = ring_left + (weight[i] - w) * residual * residual, ring + (weight[i] - w) * p * p
     source[LEFT_OVER], source[CORE_PIXELS], source[COVERAGE] = left / max(pixels, 1), pixels, seen / power
     source[WIDENING] = wide / np.sqrt(wide_norm + 1e-30)
     source[STRETCH] = np.hypot(plus, cross) / np.sqrt(stretch_norm / 2 + 1e-30)
+    doubt = _DOUBT_PER_MISFIT * np.sqrt(np.float64(ring_left) / ring) / abs(flux)
+    source[DOUBT] = max(doubt, _LEAST_DOUBT) if doubt < _MOST_DOUBT else _MOST_DOUBT
     source[WINGS] = max(stamp[2, (2 * tables.border_px - 1) ** 2 // 2], 0)
 
 
 @kernel
-def _fit(canvas: NDArray, tables: PsfTables, source: NDArray, steps: int, subtracted: bool, stamp: NDArray) -> None:
+def _fit(
+    canvas: NDArray, tables: PsfTables, source: NDArray, steps: int, subtracted: bool, scatter: float, stamp: NDArray
+) -> None:
     """Fit `source` from where it stands. One that was `subtracted` keeps the stamp in which that was done."""
-    before = source[:3].copy()
+    before = source.copy()
     promised, before[FLUX] = 0 if subtracted else before[FLUX], before[FLUX] * subtracted
     longest, right, top = (
         tables.fwhm_px / 4,
@@ -199,7 +208,7 @@ def _fit(canvas: NDArray, tables: PsfTables, source: NDArray, steps: int, subtra
         source[Y_PX] = min(max(source[Y_PX] + min(max(dy, -longest), longest), low_y), high_y)
         if (column, row) != (round(source[X_PX]), round(source[Y_PX])):
             column, row = round(source[X_PX]), round(source[Y_PX])
-            _cut(canvas, tables, source, before, stamp)
+            _cut(canvas, tables, source, before, scatter, stamp)
         dx, dy = _step(tables, stamp, source)
         settled = abs(dx) < 0.2 * source[X_ERROR_PX] and abs(dy) < 0.2 * source[Y_ERROR_PX]
         if settled or source[FLUX] < promised / 3:  # the latter was a ring of a source that is now gone
@@ -217,7 +226,7 @@ def _subtract(canvas: NDArray, tables: PsfTables, source: NDArray) -> None:
     k00, k01 = np.float32(flux * (j + 1 - v) * (i + 1 - u)), np.float32(flux * (j + 1 - v) * (u - i))
     k10, k11 = np.float32(flux * (v - j) * (i + 1 - u)), np.float32(flux * (v - j) * (u - i))
     left, right = max(column - reach, 0), min(column + reach + 1, canvas.shape[2] - 2 * border)
-    first = left - column + reach
+    first, doubtful = left - column + reach, np.float32(flux * source[DOUBT])
     for y in range(max(row - reach, 0), min(row + reach + 1, canvas.shape[1] - 2 * border)):
         line = y - row + reach
         p00, p01 = tables.whole[j, i, line, first:], tables.whole[j, i + 1, line, first:]
@@ -228,7 +237,7 @@ def _subtract(canvas: NDArray, tables: PsfTables, source: NDArray) -> None:
         for x in range(right - left):
             residual[x] -= k00 * p00[x] + k01 * p01[x] + k10 * p10[x] + k11 * p11[x]
         for x in range(right - left):
-            wings[x] += flux * envelope[x]
+            wings[x] += doubtful * envelope[x]
             weight[x] = np.float32(1) / (variance[x] + (_WING_ERROR * wings[x]) ** 2)
 
 
@@ -271,11 +280,10 @@ def subtract_points(
         peak, source = fluxes.argmax(), sources[count]
         source[X_PX], source[Y_PX], source[FLUX] = peaks[peak, 0], peaks[peak, 1], fluxes[peak]
         fluxes[peak] = 0
-        _fit(canvas, tables, source, np.int64(4), np.bool_(False), stamp)
+        _fit(canvas, tables, source, np.int64(4), np.bool_(False), scatter, stamp)
         score = source[FLUX] / source[FLUX_ERROR]
         excess = (source[LEFT_OVER] - 1.5 * min(scatter**2, 1 + scatter**2 / 4)) * source[CORE_PIXELS]
-        # A bright source's rings swell the scatter, so its fit, which allows for errors in the PSF, need not beat that.
-        remains = score > significant * min(scatter, 2) and source[FLUX] > peaks[peak, 3] / 2
+        remains = score > 0.8 * significant * scatter and source[FLUX] > peaks[peak, 3] / 2
         if remains and excess < _MOST_LEFT_OVER * score**2 and _is_new(sources, count, tables.fwhm_px):
             _subtract(canvas, tables, source)
             count += 1
@@ -283,16 +291,23 @@ def subtract_points(
 
 
 @kernel
-def refit_points(canvas: NDArray, tables: PsfTables, sources: NDArray) -> None:
+def refit_points(canvas: NDArray, tables: PsfTables, scatter: float, sources: NDArray) -> None:
     """Fit each subtracted source again, now that its neighbours are gone."""
     stamp = np.empty((3, tables.stamps.shape[-1]), np.float32)
     for source in sources:
-        _fit(canvas, tables, source, np.int64(2), np.bool_(True), stamp)
+        _fit(canvas, tables, source, np.int64(2), np.bool_(True), scatter, stamp)
 
 
 @kernel
 def measure_places(
-    canvas: NDArray, tables: PsfTables, places: NDArray, region: NDArray, steps: int, sources: NDArray, count: int
+    canvas: NDArray,
+    tables: PsfTables,
+    places: NDArray,
+    region: NDArray,
+    steps: int,
+    scatter: float,
+    sources: NDArray,
+    count: int,
 ) -> int:
     """Add to `sources`, until it is full, a fit at each (x, y) of `places` that is in `region` and new."""
     stamp = np.empty((3, tables.stamps.shape[-1]), np.float32)
@@ -300,6 +315,6 @@ def measure_places(
         if count < len(sources) and _is_in(region, place[0], place[1]):
             source = sources[count]
             source[X_PX], source[Y_PX], source[FLUX] = place[0], place[1], 0
-            _fit(canvas, tables, source, steps, np.bool_(False), stamp)
+            _fit(canvas, tables, source, steps, np.bool_(False), scatter, stamp)
             count += _is_new(sources, count, tables.fwhm_px) and source[FLUX_ERROR] < np.inf
     return count

@@ -82,10 +82,12 @@ class SourceFinder:
             if count == before:
                 break
             peaks = self.filter.peaks(self._residual_rows, self._weight_rows)
-        self.points = count
-        psf_fit.refit_points(canvas, tables, table[: count if count > 1 else 0])
-        count = psf_fit.measure_places(canvas, tables, peaks, self.reach, 2, table[: count + self._faint_peaks], count)
-        count = psf_fit.measure_places(canvas, tables, places, self.reach, 0, table, count)
+        self.points, scatter = count, self.filter.scatter
+        psf_fit.refit_points(canvas, tables, scatter, table[: count if count > 1 else 0])
+        count = psf_fit.measure_places(
+            canvas, tables, peaks, self.reach, 4, scatter, table[: count + self._faint_peaks], count
+        )
+        count = psf_fit.measure_places(canvas, tables, places, self.reach, 0, scatter, table, count)
         return table[:count]
 
     @property
@@ -100,5 +102,5 @@ class SourceFinder:
 
     @property
     def wing_light(self) -> NDArray:
-        """The summed envelopes of the points."""
+        """What may be left of the points in `residual`."""
         return self._inner[WING_LIGHT]
