@@ -64,6 +64,12 @@ def test_gaps_and_units_do_not_matter():
     assert_found(table, [(*PLANET[:2], 2e-6)])
 
 
+def test_a_short_sequence_shows_a_bright_planet_or_is_refused():
+    assert_found(search(sequence([(42, 37, 30)], frames=8), ONE).candidates, [(42, 37, 30)])
+    with pytest.raises(InputError, match="too few"):
+        search(sequence(frames=5), ONE)
+
+
 def test_threads_change_nothing():
     one, two = (snr_map(sequence([PLANET]), SearchSettings(threads=count)) for count in (1, 2))
     assert one == pytest.approx(two, abs=1e-3, nan_ok=True)

@@ -72,7 +72,8 @@ def fit(sky: Sky, mixture: Mixture, start: Sources, throughput: NDArray, scatter
         level = contrasts.mean(axis=1, keepdims=True)
         excesses[2:] = [excess / level for excess in excesses[2:]]
         flux, colour, outwards, sideways = (
-            secant.step(*each, sigmas.max(axis=0)) for secant, *each in zip(secants, excesses, sigmas, strict=True)
+            secant.step(excess, size, sigmas.max(axis=0))
+            for secant, excess, size in zip(secants, excesses, sigmas, strict=True)
         )
         contrasts = contrasts + np.maximum(flux, -0.7 * level) * sky.spectrum + colour - colour.mean(axis=1)[:, None]
         faded = (flux < -0.7 * level)[:, 0] & (secants[0].slope * level[:, 0] * root_a < scatter)

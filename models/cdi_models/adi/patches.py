@@ -37,12 +37,12 @@ class Tiling:
         if self.bin_px == 1:
             return images
         bins = np.zeros((len(images), *self.binned_shape), np.float32)
-        _between_bins(images, bins, self.bin_px, *self.before_px, True)
+        _between_bins(images, bins, self.bin_px, self.before_px[0], self.before_px[1], True)
         return bins
 
     def add_unbinned(self, bins: NDArray, images: NDArray) -> None:
         """The transpose of `binned`, added to `images`."""
-        _between_bins(images, bins, self.bin_px, *self.before_px, False)
+        _between_bins(images, bins, self.bin_px, self.before_px[0], self.before_px[1], False)
 
 
 def gather(bins: NDArray, corners: NDArray) -> NDArray:

@@ -26,7 +26,7 @@ def information(residuals: NDArray, tiling: Tiling, weights: dict[int, float], p
     span_px, templates = len(templates), templates.reshape(-1, FEATURES).astype(np.float32)
     border_px = 2 * side_px + margin_px
     total = np.zeros(np.add(tiling.shape, 2 * border_px), np.float32)
-    for corners in tiling.touching(residuals.any(axis=0)):
+    for corners in tiling.touching(abs(residuals).max(axis=0) > 0):
         precisions = _precisions(gather(bins, corners[None]), samples, weights)
         for corner, precision in zip(corners, precisions, strict=True):
             if precision.any():

@@ -23,7 +23,8 @@ from cdi_rtc.errors import InputError
 
 MOST_SAMPLES = 500_000_000  # channels x frames x pixels, once the channels are aligned
 LEAST_THRESHOLD = 3.0
-_FITTED_FROM_SNR = 4.5  # a source in the speckle estimate holds its own score down
+FEWEST_IMAGES = 8
+_FITTED_FROM_SNR = 4.5
 _MOST_ROUNDS = 4
 _MOST_THREADS = 8
 
@@ -69,6 +70,8 @@ def check(sequence: Sequence, settings: SearchSettings) -> NDArray:
     """Refuse what cannot be searched, and return the spectrum with a mean of 1."""
     spectrum = np.array(settings.spectrum or [1.0] * sequence.channels, float)
     zoom = sequence.wavelengths.max() / sequence.wavelengths.min()
+    if sequence.channels * sequence.frames < FEWEST_IMAGES:
+        raise InputError(f"{sequence.frames} frames are too few to model the speckles; {FEWEST_IMAGES} are needed")
     if len(spectrum) != sequence.channels:
         raise InputError(f"the spectrum has {len(spectrum)} values for {sequence.channels} channels")
     if not (np.isfinite(spectrum).all() and spectrum.min() >= 0 and spectrum.any()):
@@ -124,6 +127,8 @@ def search(
 def _look(sky: Sky, residuals: NDArray, mixture: Mixture, detector: Detector | None) -> _Pass:
     b, a = sky.speckles.respond(residuals, mixture)
     scores = sky.scores(b, a)
+    if not np.isfinite(scores.snr).any():
+        raise InputError("the cube holds no noise to measure a source against")
     return _Pass(residuals, b, scores, *(detector(sky, residuals) if detector else (scores.snr, scores.null)))
 
 
@@ -133,10 +138,12 @@ def _find(
     """The fitted sources, the score at which each was found, and the pass without them."""
     speckles, mixture = sky.speckles, settings.mixture
     sources, first_snr = Sources(np.empty(0, complex), np.empty((0, len(sky.spectrum)))), np.empty(0)
+    # A source in the speckle estimate holds its own score down, to about the root of the number of images.
+    least_snr = min(settings.threshold, _FITTED_FROM_SNR, 1.1 * np.sqrt(len(speckles.turns)))
     report("Modelling the speckles")
     last = _look(sky, speckles.residuals, mixture, detector)
     for _ in range(_MOST_ROUNDS):
-        offsets = _new_peaks(sky, last, sources.offsets, min(settings.threshold, _FITTED_FROM_SNR))
+        offsets = _new_peaks(sky, last, sources.offsets, least_snr)
         offsets = offsets[: settings.most_sources - len(sources.offsets)]
         if not len(offsets):
             break
@@ -147,7 +154,7 @@ def _find(
         first_snr = np.append(first_snr, sky.at(last.snr, offsets))
         del last  # two cubes fewer in memory
         sources = fit(sky, mixture, sources, sky.at(throughput, sources.offsets), sky.at(scatter, sources.offsets))
-        present = sources.contrasts.any(axis=1)
+        present = sources.contrasts.mean(axis=1) > 0
         sources, first_snr = sources.only(present), first_snr[present]
         last = _look(
             sky, speckles.with_sources(speckles.residuals, sources.offsets, -sources.contrasts), mixture, detector

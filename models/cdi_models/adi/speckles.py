@@ -155,6 +155,6 @@ def _gains(images: NDArray, seen: NDArray, radius_px: NDArray) -> NDArray:
             power, ring = np.einsum("tyx,tyx->yx", frames, frames, dtype=float)[usable] / len(frames), rings[usable]
             radii, counts = np.unique(ring, return_counts=True)
             medians = power[np.lexsort((power, ring))][counts.cumsum() - (counts + 1) // 2]
-            smoothed = np.convolve(np.pad(np.log(medians), 2, "edge"), np.full(5, 0.2), "valid")
+            smoothed = np.convolve(np.pad(np.log(medians + 1e-16 * power.max()), 2, "edge"), np.full(5, 0.2), "valid")
             gain[0] = np.exp(-0.5 * np.interp(radius_px, radii, smoothed))
     return gains

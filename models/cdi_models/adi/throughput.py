@@ -12,6 +12,7 @@ from cdi_models.adi.sky import Scores, Sky
 
 PROBE_SNR = 5.0
 _TOLERATED_LOG_ERROR = 0.5
+_SCATTER_BY_CHANCE = 1.1  # about 30 speckles lie between 1 and 3 FWHM
 _AZIMUTHS = 34
 _GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
 
@@ -72,8 +73,18 @@ def measure_errors(sky: Sky, mixture: Mixture, clean: NDArray, b: NDArray, score
     excess = np.log(errors * sky.at(expected_throughput(scores) / unit_error, offsets))
     profile = smooth_profile(abs(offsets), excess, sky.rings)
     return Errors(
-        unit_error / expected_throughput(scores) * np.exp(sky.rings.spread(profile)), errors[:count], widths_px
+        unit_error / expected_throughput(scores) * np.exp(sky.rings.spread(profile)),
+        errors[:count] * _local_excess(sky, scores.snr, found.offsets),
+        widths_px,
     )
+
+
+def _local_excess(sky: Sky, snr: NDArray, offsets: NDArray) -> NDArray:
+    """How much noisier than its ring each source's surroundings are, as in a halo or beside a badly subtracted star."""
+    known = np.isfinite(snr)
+    around = (abs(abs(sky.offsets[known] - offset) / sky.fwhm_px - 2) <= 1 for offset in offsets)
+    scatters = np.sqrt([(snr[known][near] ** 2).sum() / max(near.sum(), 1) for near in around])
+    return np.maximum(scatters / _SCATTER_BY_CHANCE, 1)
 
 
 def smooth_profile(radii_px: NDArray, values: NDArray, rings: Rings) -> NDArray:

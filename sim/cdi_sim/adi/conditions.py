@@ -59,7 +59,7 @@ def random_conditions(rng: np.random.Generator, **fixed: Any) -> Conditions:
 
     drawn = Conditions(
         sampling_px=rng.uniform(2.6, 5.0),
-        rotation_deg=between(10, 100) * rng.choice([-1, 1]),
+        rotation_deg=between(10, 100) * int(rng.choice([-1, 1])),
         obscuration=rng.uniform(0.1, 0.3),
         coronagraph_leak=between(0.01, 0.5),
         static_nm=between(15, 50),

@@ -51,7 +51,7 @@ def injected(sky: Sky, rng: np.random.Generator) -> Example:
     scores = sky.scores(*speckles.respond(speckles.residuals, Mixture.of((8,), (2,))))
     error = scores.noise / scores.a / expected_throughput(scores)
     places = sky.offsets[np.isfinite(error)]
-    count = rng.integers(1, 2 + len(places) // (_PIXELS_PER_PLANET_FWHM2 * sky.fwhm_px**2))
+    count = rng.integers(1, 2 + int(len(places) / _PIXELS_PER_PLANET_FWHM2 / sky.fwhm_px**2))
     offsets = random_offsets(places, int(count), sky.fwhm_px, rng)
     contrasts = sky.at(error, offsets) * rng.uniform(*_SNR_RANGE, len(offsets))
     residuals = speckles.with_sources(speckles.residuals, offsets, np.outer(contrasts, sky.spectrum))

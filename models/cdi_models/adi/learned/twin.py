@@ -88,8 +88,8 @@ def _along_tracks(sky: Sky, planes: Tensor, turns: NDArray) -> Tensor:
     (height, width), at = sky.speckles.shape, sky.speckles.star + turns[:, None, None] * sky.offsets
     inside = (at.real >= 1) & (at.real < width - 2) & (at.imag >= 1) & (at.imag < height - 2)
     grid = np.where(inside[..., None], np.stack([at.real / (width - 1), at.imag / (height - 1)], axis=-1) * 2 - 1, 9)
-    grid = torch.as_tensor(grid, dtype=torch.float32, device=planes.device)
-    return functional.grid_sample(planes, grid, mode="bilinear", align_corners=True).sum(dim=0)
+    points = torch.as_tensor(grid, dtype=torch.float32, device=planes.device)
+    return functional.grid_sample(planes, points, mode="bilinear", align_corners=True).sum(dim=0)
 
 
 def _scatter(rings: Rings, raw: Tensor, searched: NDArray) -> Tensor:
