@@ -90,7 +90,7 @@ def _checked_ghosts(ghosts: ArrayLike) -> tuple[tuple[float, float, float], ...]
     circles = np.atleast_2d(np.asarray(ghosts, float)) if np.size(ghosts) else np.empty((0, 3))
     if circles.shape[1:] != (3,):
         raise InputError("ghosts must be rows of x, y and radius, in pixels")
-    return tuple(map(tuple, circles.tolist()))
+    return tuple((x_px, y_px, radius_px) for x_px, y_px, radius_px in circles.tolist())
 
 
 def _summed(pipeline: Pipeline, maps: dict[str, NDArray]) -> dict[str, Any]:

@@ -20,6 +20,7 @@ TYPICAL_CELLS = 250
 
 _BRIGHT_SPECKLES = 4
 _HIDES_OTHERS = 8.0  # a score; fainter sources are not worth subtracting, and searching again
+_LEAST_OVER_WINGS = -0.4  # log; `WINGS` is several times what a brighter source's rings are seen to leave
 _LEAST_COVERAGE = 0.5
 _SCALE_ERROR = 0.005  # of a contrast: no PSF is known better
 _SURELY_INCOHERENT = 10.0  # a score at which light is no speckle, even if it is no point either
@@ -83,7 +84,7 @@ def _report(
         unknown = seen[_CONDITIONING] < field.BLIND or source[psf_fit.COVERAGE] < _LEAST_COVERAGE
         for feature in range(len(seen)):
             unknown |= seen[feature] < bounds[0, feature] or seen[feature] > bounds[1, feature]
-        likely = row.p_planet > threshold and seen[_OVER_WINGS] > 0
+        likely = row.p_planet > threshold and seen[_OVER_WINGS] > _LEAST_OVER_WINGS
         for ghost in ghosts:
             unknown |= likely and np.hypot(row.x_px - ghost[0], row.y_px - ghost[1]) <= ghost[2]
         unknown |= not likely and (seen[_LOCAL_SCORE] > _SURELY_INCOHERENT or row.p_planet > 0.5)
@@ -122,7 +123,8 @@ class DefaultDetector:
         self._variance = np.empty(self.estimator.region.shape, np.float32)
         self._ghosts = np.array(settings.ghosts, float).reshape(-1, 3)
         self._corner_px = float(window[1].start), float(window[0].start)
-        self._threshold, self._calibration_fault = np.nan, None
+        self._threshold = np.nan
+        self._calibration_fault: str | None = None
         if model is not None:
             model.check(instrument, self.feature_names)
             cells = instrument.region.sum() / instrument.fwhm_px**2

@@ -23,7 +23,7 @@ class DetectorSettings:
     def __post_init__(self) -> None:
         if not 0 < self.false_planets_per_cycle <= _MOST_FALSE_PLANETS:
             rate = self.false_planets_per_cycle
-            raise InputError(f"false_planets_per_cycle must be over 0 and at most {_MOST_FALSE_PLANETS}, not {rate}")
+            raise InputError(f"false_planets_per_cycle must be positive and at most {_MOST_FALSE_PLANETS}, not {rate}")
         if len(self.ghosts) > _MOST_GHOSTS:
             raise InputError(f"ghosts lists {len(self.ghosts)} places; the limit is {_MOST_GHOSTS}")
         for ghost in self.ghosts:

@@ -57,7 +57,7 @@ class SourceFinder:
         self._residual_rows, self._weight_rows = self._canvas[RESIDUAL], self._canvas[WEIGHT]
         self._border = border
         edged = np.pad(region, 1)
-        self.reach = np.lib.stride_tricks.sliding_window_view(edged, (3, 3)).any((2, 3))
+        self.reach: NDArray = np.asarray(np.lib.stride_tricks.sliding_window_view(edged, (3, 3)).any((2, 3)))
         """Where candidates are reported: the search region and one pixel more."""
         self.filter = MatchedFilter(region, instrument.fwhm_px, 2 * MAX_POINTS, border)
         self._spread = np.float32(0.7 * 0.5 ** (2 / instrument.fwhm_px) ** 2)  # a neighbour's least share of a peak

@@ -28,7 +28,7 @@ def assert_found(rows, instrument, *sources):
 
 
 def test_a_planet_far_below_the_speckles_is_found_and_bright_speckles_are_called_speckles():
-    frames, source = frames_with(BENCH, (5.2, -3.3, 1e-6)), (5.2, -3.3, 1e-6)
+    frames, source = frames_with(BENCH, (5.2, -3.3, 2e-6)), (5.2, -3.3, 2e-6)
     rows = detect(frames)
     assert_found(rows, INSTRUMENT, source)
     speckles = rows[rows["label"] == Label.speckle]

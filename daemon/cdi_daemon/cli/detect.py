@@ -51,8 +51,6 @@ def command(
     from cdi_rtc.detector import DetectorSettings
     from cdi_rtc.pipeline import Pipeline
 
-    if not 0 < false_planets_per_cycle < math.inf:
-        raise InputError(f"--false-planets-per-cycle must be a positive number, not {false_planets_per_cycle}")
     if independent and (tracks or contrast_curve):
         raise InputError("--tracks and --contrast-curve sum over cycles, which --independent forbids")
     settings = DetectorSettings(false_planets_per_cycle, self_calibration, tuple(map(_ghost, ghost or ())))

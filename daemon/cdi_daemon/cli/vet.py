@@ -152,11 +152,11 @@ def _probe_scene(cycles: "Cycles", settings: "AngularSettings") -> "Scene":
     for result in _progress(job.results(), "Summing cycles", len(cycles)):
         tally.add(result)
         turning |= result.angle_deg is not None
-    stack, fault = job.pipeline.tracker and job.pipeline.tracker.stack(), next(iter(tally.faults), "no light")
+    stack = job.pipeline.tracker and job.pipeline.tracker.stack()
     if not stack:
-        raise InputError(f"none of the cycles can be used: {fault}")
-    if tally.faulty_cycles:
-        print(f"cdi-daemon: {tally.faulty_cycles} of {tally.cycles} cycles were left out: {fault}", file=sys.stderr)
+        raise InputError(f"none of the cycles can be used: {next(tally.faults(), 'they hold no light')}")
+    for fault in tally.faults():
+        print(f"cdi-daemon: {fault}", file=sys.stderr)
     options = {name: getattr(settings, name) for name in ("priors", "stamp_px", "check_noise")}
     return IncoherentScene.of(stack, bench, region=None if turning else bench.region, **options)
 

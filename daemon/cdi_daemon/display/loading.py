@@ -78,12 +78,14 @@ def _detect_result(path: Path, maps: File | None, tracks: File | None, curve: Fi
     tracked = _table(Path(tracks), "--tracks", ("id", *_SOURCE, "separation_lod", "label")) if tracks else None
     limits = _table(Path(curve), "--contrast-curve", ("separation_lod", "limit")) if curve else None
     settings_by_file = {
-        file: table.meta for file, table in ((path, candidates), (tracks, tracked), (curve, limits)) if file
+        file: table.meta
+        for file, table in ((path, candidates), (tracks, tracked), (curve, limits))
+        if table is not None
     }
     images: dict[str, NDArray] = {}
     if maps:
         settings_by_file[maps], images, cycle = _read_maps(Path(maps), cycle)
-    settings = _common(settings_by_file) | ({"maps": str(maps)} if maps else {})
+    settings: dict[str, Any] = _common(settings_by_file) | ({"maps": str(maps)} if maps else {})
     known = all(key in settings for key in _GEOMETRY)
     return Result(
         candidates,

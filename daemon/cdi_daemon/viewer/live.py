@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from itertools import islice
+from typing import Any
 
 from cdi_daemon.client import Client
 from cdi_daemon.display.curves import Milestones
@@ -64,7 +65,7 @@ class LiveSource:
         for message in islice(iter(lambda: self._client.receive(0), None), _MAX_WAITING):
             self._take(message)
 
-    def _take(self, message: Details | Detections | Status | Tracks) -> None:
+    def _take(self, message: Any) -> None:
         if message.run != self._run_name:
             self._start_run(message.run)
         match message:

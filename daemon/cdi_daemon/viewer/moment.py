@@ -29,8 +29,11 @@ class Moment:
 
 class Source(Protocol):
     length: int | None  # a recording's count of cycles
-    model: Model | None  # None unless it is the one that labelled the candidates
     details: Details | None  # of the moment last asked for
+
+    @property
+    def model(self) -> Model | None:
+        """None unless it is the one that labelled the candidates."""
 
     async def run(self) -> None:
         """Keep up to date until cancelled."""
