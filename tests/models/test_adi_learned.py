@@ -52,6 +52,14 @@ def test_every_parameter_learns_and_the_loss_falls():
     assert all((old != new).any() for old, new in zip(before, member.parameters(), strict=True))
 
 
+def test_no_weights_can_silence_a_clear_planet():
+    denoiser, snr = Member().denoiser, torch.zeros(1, 16, 16)
+    snr[0, 8, 8] = 8
+    for weight in -1e4, 1e4:
+        torch.nn.init.constant_(denoiser.last.weight, weight)
+        assert denoiser(snr)[0, 8, 8] > 5
+
+
 def test_a_resumed_run_ends_like_an_unbroken_one():
     arguments = [small(0), small(1)], TrainingSettings(steps=2, members=2)
     unbroken, resumed = Trainer(*arguments), Trainer(*arguments)

@@ -70,6 +70,11 @@ def test_a_short_sequence_shows_a_bright_planet_or_is_refused():
         search(sequence(frames=5), ONE)
 
 
+def test_little_rotation_makes_no_planets_at_the_edge():
+    result = search(replace(sequence(), angles_deg=np.linspace(-1, 1, 24)), ONE)
+    assert not len(result.candidates) and np.nanmax(abs(result.snr)) < 5
+
+
 def test_threads_change_nothing():
     one, two = (snr_map(sequence([PLANET]), SearchSettings(threads=count)) for count in (1, 2))
     assert one == pytest.approx(two, abs=1e-3, nan_ok=True)

@@ -17,7 +17,7 @@ from cdi_models.adi.mixture import Mixture
 from cdi_models.adi.results import Result, candidate_table, contrast_curve, drawn
 from cdi_models.adi.sky import Scores, Sky
 from cdi_models.adi.speckles import Speckles
-from cdi_models.adi.throughput import expected_throughput, measure_errors
+from cdi_models.adi.throughput import guessed_throughput, measure_errors
 from cdi_models.differential.sequence import Sequence
 from cdi_rtc.errors import InputError
 
@@ -148,7 +148,7 @@ def _find(
         if not len(offsets):
             break
         report(f"Fitting {len(sources.offsets) + len(offsets)} source(s)")
-        throughput, scatter = expected_throughput(last.scores), last.scores.scatter
+        throughput, scatter = guessed_throughput(last.scores.scatter), last.scores.scatter
         contrasts = sky.at(last.scores.b / last.scores.a / throughput, offsets)
         sources = sources.plus(Sources(offsets, np.outer(contrasts, sky.spectrum)))
         first_snr = np.append(first_snr, sky.at(last.snr, offsets))

@@ -13,6 +13,7 @@ from cdi_models.differential.geometry import offsets_from, sample_turned
 from cdi_rtc.errors import InputError
 
 _FRAMES_AT_ONCE = 32
+_SHORT_TRACK_FWHM = 3
 _NEAREST_FIRST = np.array(sorted(offsets_from(3 + 3j, (7, 7)).ravel(), key=abs))
 
 
@@ -44,13 +45,25 @@ class Sky:
         self.rings = Rings(abs(self.offsets), self.fwhm_px)
         # Turning and magnifying the other way smears real sources, and keeps the noise's memory from frame to frame.
         self.reversed_turns = speckles.zooms.max() / speckles.turns
-        seen = ndimage.uniform_filter(speckles.seen.mean(axis=1, dtype=np.float32), (1, 3, 3))
-        self.searched, self.searched_reversed = (
-            (self.total(seen, turns).mean(axis=0) >= sequence.frames / 2) & (abs(self.offsets) >= self.fwhm_px)
-            for turns in (speckles.turns, self.reversed_turns)
-        )
+        self.searched, self.searched_reversed = self._searchable(speckles.turns), self._searchable(self.reversed_turns)
         if not self.searched.any():
             raise InputError("no position beyond one FWHM from the star is measured in at least half of the frames")
+
+    def _searchable(self, turns: NDArray) -> NDArray:
+        """Along a short track the frames' noise nearly cancels, but not if some of them lose it over the edge."""
+        speckles, radius_px = self.speckles, abs(self.offsets)
+        seen, frames = (
+            ndimage.uniform_filter(speckles.seen.mean(axis=1, dtype=np.float32), (1, 3, 3)),
+            speckles.sequence.frames,
+        )
+        searchable = (self.total(seen, turns).mean(axis=0) >= frames / 2) & (radius_px >= self.fwhm_px)
+        short = (
+            radius_px * abs(speckles.sequence.turns - speckles.sequence.turns[0]).max()
+            < _SHORT_TRACK_FWHM * self.fwhm_px
+        )
+        whole = self.total(np.ones_like(seen), turns, self.offsets[short]).min(axis=0) > frames - 0.5
+        searchable[short] &= whole
+        return searchable
 
     def total(self, images: NDArray, turns: NDArray, offsets: NDArray | None = None) -> NDArray:
         """For each channel, the sum over the frames at north-up offsets. One image may stand for all the frames."""

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from cdi_models.adi.calibration import Rings
 from cdi_models.adi.fitting import Sources, cross
+from cdi_models.adi.gaussians import Array
 from cdi_models.adi.mixture import Mixture
 from cdi_models.adi.sky import Scores, Sky
 
@@ -25,9 +26,9 @@ class Errors(NamedTuple):
     widths_px: NDArray  # (sources, 2): a source's radial and tangential position errors, times its S/N
 
 
-def expected_throughput(scores: Scores) -> NDArray:
+def guessed_throughput(scatter: Array) -> Array:
     """A first guess at b / a per unit contrast, good to a factor of 2: what absorbs noise absorbs planets too."""
-    return 3 * scores.scatter**3
+    return 3 * scatter**3
 
 
 def probes(sky: Sky, snr: NDArray, avoided: NDArray) -> NDArray:
@@ -54,7 +55,7 @@ def measure_errors(sky: Sky, mixture: Mixture, clean: NDArray, b: NDArray, score
         [found.offsets, spiral[apart_px > 1.2 * sky.fwhm_px]]
     )  # sources on one ring dim each other
     unit_error, scatter = scores.noise / scores.a, sky.at(scores.scatter, offsets)
-    contrasts = PROBE_SNR * sky.at(unit_error / expected_throughput(scores), offsets)
+    contrasts = PROBE_SNR * sky.at(unit_error / guessed_throughput(scores.scatter), offsets)
     points, step_px = cross(sky, offsets)
     before = sky.summed_b(b, speckles.turns, points) / np.sqrt(sky.at(scores.a, offsets))[:, None]
     for attempt in 0, 1:  # the response is not linear, so a bad guess at the contrasts is tried again
@@ -70,10 +71,10 @@ def measure_errors(sky: Sky, mixture: Mixture, clean: NDArray, b: NDArray, score
 
     curvature = (2 - gained[:count, 1:].reshape(-1, 2, 2).sum(axis=2) / gained[:count, :1]) / step_px**2
     widths_px = 1 / np.sqrt(np.maximum(curvature, 1 / sky.fwhm_px**2))
-    excess = np.log(errors * sky.at(expected_throughput(scores) / unit_error, offsets))
+    excess = np.log(errors * sky.at(guessed_throughput(scores.scatter) / unit_error, offsets))
     profile = smooth_profile(abs(offsets), excess, sky.rings)
     return Errors(
-        unit_error / expected_throughput(scores) * np.exp(sky.rings.spread(profile)),
+        unit_error / guessed_throughput(scores.scatter) * np.exp(sky.rings.spread(profile)),
         errors[:count] * _local_excess(sky, scores.snr, found.offsets),
         widths_px,
     )

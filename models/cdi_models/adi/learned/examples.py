@@ -10,7 +10,7 @@ from cdi_models.adi.injection import random_offsets
 from cdi_models.adi.mixture import Mixture
 from cdi_models.adi.results import drawn
 from cdi_models.adi.sky import Sky
-from cdi_models.adi.throughput import expected_throughput
+from cdi_models.adi.throughput import guessed_throughput
 from cdi_models.differential.sequence import Sequence
 
 _SNR_RANGE = (1.0, 7.0)
@@ -49,7 +49,7 @@ def injected(sky: Sky, rng: np.random.Generator) -> Example:
     """Planets around the limit of detection, as a quick statistical model puts it."""
     speckles = sky.speckles
     scores = sky.scores(*speckles.respond(speckles.residuals, Mixture.of((8,), (2,))))
-    error = scores.noise / scores.a / expected_throughput(scores)
+    error = scores.noise / scores.a / guessed_throughput(scores.scatter)
     places = sky.offsets[np.isfinite(error)]
     count = rng.integers(1, 2 + int(len(places) / _PIXELS_PER_PLANET_FWHM2 / sky.fwhm_px**2))
     offsets = random_offsets(places, int(count), sky.fwhm_px, rng)

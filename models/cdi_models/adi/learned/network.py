@@ -9,6 +9,7 @@ from cdi_models.adi.patches import FEATURES
 
 _WIDTHS = (12, 24, 32)
 _KNEE_SNR = 3.0
+_MOST_SHIFT_SNR = 4.0  # unbounded, the many empty pixels would shut the gate for good
 _LARGEST_INPUT_SNR = 10.0
 
 
@@ -38,7 +39,8 @@ class Denoiser(nn.Module):
             skipped.append(features)
         for block, finer in zip(self.up, skipped[-2::-1], strict=True):
             features = block(torch.cat([finer, functional.interpolate(features, finer.shape[2:], mode="bilinear")], 1))
-        return functional.softplus(snr) * torch.sigmoid(snr - _KNEE_SNR + 4 * self.last(features)[:, 0])
+        shift = _MOST_SHIFT_SNR * functional.softsign(self.last(features)[:, 0])
+        return functional.softplus(snr) * torch.sigmoid(snr - _KNEE_SNR + shift)
 
 
 class Member(nn.Module):

@@ -13,11 +13,12 @@ from cdi_models.adi.learned.ensemble import Ensemble, combined_scores
 from cdi_models.adi.learned.examples import augmented, injected
 from cdi_models.adi.learned.network import Member
 from cdi_models.adi.search import SearchSettings, opened
+from cdi_models.adi.throughput import guessed_throughput
 from cdi_models.differential.sequence import Sequence
 from cdi_rtc.errors import InputError
 
 _HELD_OUT_EVERY = 5
-_RATES = {"denoiser": 2e-3, "projections": 5e-4, "log_weights": 1e-2, "log_error_scale": 1e-2}
+_RATES = {"denoiser": 5e-4, "projections": 5e-4, "log_weights": 1e-2, "log_error_scale": 1e-2}
 
 State = dict[str, Tensor]
 
@@ -115,7 +116,7 @@ def example_loss(member: Member, sequence: Sequence, rng: np.random.Generator) -
         example = injected(sky, rng)
         snr, a, scatter = twin.scores(member, sky, example.residuals)
     searched = torch.as_tensor(sky.searched, device=snr.device)
-    unit = (1 / (a.sqrt() * scatter))[searched]
+    unit = (scatter / a.sqrt() / guessed_throughput(scatter))[searched]
     contrast, error = member.denoiser(snr[None])[0][searched] * unit, unit * member.log_error_scale.exp()
     truth = torch.as_tensor(example.contrast[sky.searched], dtype=torch.float32, device=snr.device)
     return (0.5 * ((contrast - truth) / error).square() + error.log() - unit.detach().log()).mean()
