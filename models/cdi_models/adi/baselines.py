@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from cdi_models.adi.calibration import FalseAlarms, Rings, peaks
+from cdi_models.adi.calibration import FalseAlarms, peaks
 from cdi_models.adi.fitting import Sources
 from cdi_models.adi.results import Result, candidate_table, contrast_curve
 from cdi_models.adi.search import SearchSettings, opened
@@ -30,8 +30,10 @@ def aperture_means(sequence: Sequence, reduce: Reduction) -> NDArray:
 
 def baseline_maps(sequence: Sequence, reduce: Reduction) -> tuple[NDArray, NDArray]:
     """(2, y, x) of S/N, with the angles as they are and reversed; and the noise that it is measured in."""
-    maps = np.array([aperture_means(each, reduce) for each in (sequence, sequence.reversed())])
-    noise = Rings(abs(offsets_from(sequence.star, sequence.shape)), sequence.fwhm_px).scatter(maps)
+    with opened(sequence, SearchSettings(threads=1)) as sky:
+        maps = np.array([aperture_means(each, reduce) for each in (sequence, sequence.reversed())])
+    maps[~np.array([sky.searched, sky.searched_reversed])] = np.nan
+    noise = sky.rings.scatter(maps)
     return maps / noise, noise
 
 
