@@ -126,30 +126,39 @@ def photon_limit(bench: Bench) -> float:
     return optimize.brentq(lambda z: cells * z * np.exp(-z * z / 2) - RATE, 2, 8) * float(np.median(errors))
 
 
+def half_found(contrast: NDArray, found: NDArray) -> float:
+    """Where a logistic curve in log contrast, fitted to the planets' fates, passes one half."""
+    logs, signs = np.log(contrast), 2.0 * found - 1
+
+    def cost(curve: NDArray) -> float:
+        return np.logaddexp(0, -signs * curve[1] * (logs - curve[0])).sum()
+
+    return float(np.exp(optimize.minimize(cost, (logs.mean(), 3.0)).x[0]))
+
+
 def _depth(description: Description) -> Result:
     bench = Bench(description)
-    limit, pipeline, fates = photon_limit(bench), shipped(bench), []
+    limit, pipeline, fates, false_odds = photon_limit(bench), shipped(bench), [], []
     for number in range(100):
         scene = make_scene(bench, SEED, number, planet_count=3, contrast_range=(limit / 2, 4 * limit))
-        distances = distances_fwhm(planets_in(pipeline, scene.frames), scene.planets, bench.instrument.fwhm_px)
-        fates += zip(scene.planets["contrast"], (distances <= MATCH_FWHM).any(1), strict=True)
-    contrast, found = np.array(sorted(fates)).T
-    return {
-        "limit": np.array(limit),
-        "depth": contrast[min(np.argmax(np.append(0, np.cumsum(1 - 2 * found))), len(found) - 1)],
-    }
+        rows = pipeline.process(scene.frames, independent=True)
+        near = distances_fwhm(rows, scene.planets, bench.instrument.fwhm_px) <= MATCH_FWHM
+        called, odds = (near & (rows["label"] == Label.planet)).any(1), (near * rows["p_planet"]).max(1)
+        fates += zip(scene.planets["contrast"], called, odds, strict=True)
+        false_odds += list(rows["p_planet"][~near.any(0)])
+    contrast, called, odds = np.array(fates).T
+    afterwards = odds > np.sort(false_odds)[-2]  # one false planet in the 100 scenes
+    return {"depths": np.array([limit, half_found(contrast, called), half_found(contrast, afterwards)])}
 
 
 def photons(campaign: Campaign) -> bool:
-    """The contrast found half of the time, against the photon-noise limit."""
-    cases = [(kind, peak_e) for kind in ("perfect", "fqpm", "hlc") for peak_e in (1e7, 1e8)]
-    results = campaign.map(_depth, [noisy(*case) for case in cases], "Depth")
-    ratios = [result["depth"] / result["limit"] for result in results]
-    for (kind, peak_e), result, ratio in zip(cases, results, ratios, strict=True):
-        print(
-            f"{kind}, {peak_e:.0e} photons: depth {result['depth']:.2e}, limit {result['limit']:.2e}, ratio {ratio:.2f}"
-        )
-    return max(ratios) <= 1.5
+    """The contrast found half of the time against the photon-noise limit; then with the threshold chosen afterwards."""
+    cases = [(kind, peak_e) for kind in ("perfect", "fqpm", "hlc") for peak_e in (1e8, 1e9)]
+    depths = np.array([result["depths"] for result in campaign.map(_depth, [noisy(*case) for case in cases], "Depth")])
+    for (kind, peak_e), (limit, *found) in zip(cases, depths, strict=True):
+        ratios = ", then ".join(f"{depth:.1e} ({depth / limit:.2f} times)" for depth in found)
+        print(f"{kind}, {peak_e:.0e} photons: limit {limit:.1e}; depth {ratios}")
+    return (depths[:, 1] / depths[:, 0]).max() <= 1.5
 
 
 def _beside_a_bright_planet(kind: str) -> Result:

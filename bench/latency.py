@@ -1,6 +1,7 @@
 """The loop's latency and memory, beside a plain pipeline and a bare echo: `python -m bench.latency`.
 
-Large frames are the 160-pixel scene tiled, so that the searched area and the speckles grow with the pixel count.
+Large frames are the 160-pixel scene tiled, and searched over the same share of their width, so that the work
+grows with the pixel count.
 """
 
 import argparse
@@ -64,10 +65,13 @@ class Scene:
             small = bench.instrument
             images = {name: self._tiled(getattr(small.camera, name)) for name in ("dark_counts", "flat", "bad_pixels")}
             tiled = {"fields": self._tiled(small.fields), "region": self._tiled(small.region)}
+            margin_px = round(small.window(0)[0].start * side_px / tile_px)
+            tiled["region"] &= np.pad(np.ones((side_px - 2 * margin_px,) * 2, bool), margin_px)
             self.instrument = dataclasses.replace(small, camera=dataclasses.replace(small.camera, **images), **tiled)
         self.cycles = [self._tiled(bench.record(light)) for _ in range(max(2, 32 * _TILE_PX // side_px**2 * _TILE_PX))]
         for cycle in self.cycles:
-            cycle[:, :tile_px, :tile_px] = bench.record(light + bench.sky_light())
+            middle = slice(start_px := (side_px // tile_px // 2) * tile_px, start_px + tile_px)
+            cycle[:, middle, middle] = bench.record(light + bench.sky_light())
 
     def _tiled(self, image: NDArray | None) -> NDArray | None:
         if image is None:

@@ -8,7 +8,9 @@ from cdi_rtc.jit import kernel
 
 
 @kernel
-def _blend(counts: NDArray, dark: NDArray, scale: NDArray, limit: float, new: float, old: float, mean: NDArray) -> None:
+def _blend(
+    counts: NDArray, dark: NDArray, scale: NDArray, limit: np.float32, new: np.float32, old: np.float32, mean: NDArray
+) -> None:
     """mean = old * mean + new * normalised counts. Where `old` is 0, whatever `mean` held is dropped, NaN too."""
     for pixel in range(len(mean)):
         value = (counts[pixel] - dark[pixel]) * scale[pixel] * new

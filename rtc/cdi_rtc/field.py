@@ -111,114 +111,113 @@ def _residual_terms(
     return weight * residual * residual, pull * pull * camera, pull * photon * (_ONE - leverage)
 
 
+@inlined
+def _add_pair(work: NDArray, pair: NDArray, size: int, push: tuple, pull: tuple) -> None:
+    """Add to the weighted sums. A state is its light, its probe's field (Re, Im) and its noise."""
+    (light_a, re_a, im_a, noise_a), (light_b, re_b, im_b, noise_b) = push, pull
+    for i in range(size):
+        p, q, r, s = re_a[i], im_a[i], re_b[i], im_b[i]
+        v, y, camera_a = _equation(light_a[i], p, q, noise_a, work[_TOLERANCE, i])
+        w, z, camera_b = _equation(light_b[i], r, s, noise_b, work[_TOLERANCE, i])
+        pair[0, i], pair[1, i], pair[2, i], pair[3, i], pair[4, i], pair[5, i] = v, y, camera_a, w, z, camera_b
+    for i in range(size):
+        v, y, w, z = pair[0, i], pair[1, i], pair[3, i], pair[4, i]
+        p, q, r, s = re_a[i], im_a[i], re_b[i], im_b[i]
+        vp, vq, wr, ws = v * p, v * q, w * r, w * s
+        work[_USED, i] += (_ONE if v > 0 else _ZERO) + (_ONE if w > 0 else _ZERO)
+        work[_TOTAL, i] += v + w
+        work[_MEAN, i] += v * y + w * z
+        work[_MEAN_RE, i] += vp + wr
+        work[_MEAN_IM, i] += vq + ws
+        work[_RR, i] += vp * p + wr * r
+        work[_RI, i] += vp * q + wr * s
+        work[_II, i] += vq * q + ws * s
+        work[_RE, i] += vp * y + wr * z
+        work[_IM, i] += vq * y + ws * z
+
+
+@inlined
+def _invert(work: NDArray, size: int) -> None:
+    """The sums become means, 2E and its covariance; the total weight becomes its reciprocal."""
+    for i in range(size):
+        share, sum_re, sum_im = _ONE / work[_TOTAL, i], work[_MEAN_RE, i], work[_MEAN_IM, i]
+        mean, mean_re, mean_im = share * work[_MEAN, i], share * sum_re, share * sum_im
+        rr, ii = work[_RR, i] - sum_re * mean_re, work[_II, i] - sum_im * mean_im
+        ry, iy, per_trace = work[_RE, i] - sum_re * mean, work[_IM, i] - sum_im * mean, _ONE / (rr + ii)
+        rr, ri, ii = rr * per_trace, (work[_RI, i] - sum_re * mean_im) * per_trace, ii * per_trace
+        determinant = rr * ii - ri * ri
+        solvable = (determinant > _LEAST_DETERMINANT) & (per_trace > 0) & (work[_USED, i] > 3)
+        inverse = per_trace / determinant if solvable else _NAN
+        rr, ri, ii = ii * inverse, -ri * inverse, rr * inverse
+        re, im = rr * ry + ri * iy, ri * ry + ii * iy
+        p, q = _HALF * re + mean_re, _HALF * im + mean_im
+        slope_re, slope_im = rr * p + ri * q, ri * p + ii * q
+        work[_TOTAL, i], work[_MEAN, i], work[_MEAN_RE, i], work[_MEAN_IM, i] = share, mean, mean_re, mean_im
+        work[_RR, i], work[_RI, i], work[_II, i], work[_RE, i], work[_IM, i] = rr, ri, ii, re, im
+        work[_SLOPE_RE, i], work[_SLOPE_IM, i] = slope_re, slope_im
+        work[_MODULATION, i], work[_VARIANCE, i] = re * ry + im * iy, share + p * slope_re + q * slope_im
+
+
+@inlined
+def _add_residuals(work: NDArray, pair: NDArray, size: int, push: tuple, pull: tuple) -> None:
+    (_, re_a, im_a, noise_a), (_, re_b, im_b, noise_b) = push, pull
+    for i in range(size):
+        a = _residual_terms(work, i, pair[0, i], pair[1, i], pair[2, i], re_a[i], im_a[i], noise_a[0])
+        b = _residual_terms(work, i, pair[3, i], pair[4, i], pair[5, i], re_b[i], im_b[i], noise_b[0])
+        work[_MISFIT, i] += a[0] + b[0]
+        work[_NOISE, i] += a[1] + b[1]
+        work[_BIAS, i] += a[2] + b[2]
+
+
+@inlined
+def _conclude(work: NDArray, size: int) -> None:
+    """Each plane of the result takes the row of its own number."""
+    for i in range(size):
+        re, im, rr, ri, ii = _HALF * work[_RE, i], _HALF * work[_IM, i], work[_RR, i], work[_RI, i], work[_II, i]
+        trace, variance, spare = (rr + ii) / _FOUR, work[_VARIANCE, i], work[_MISFIT, i] / (work[_USED, i] - _THREE)
+        noisy = min(work[_NOISE, i] / variance, _ONE)  # model errors are not scatter, and bias |E|^2 less
+        coherent = re * (re + _TWO * work[_MEAN_RE, i]) + im * (im + _TWO * work[_MEAN_IM, i])
+        incoherent = work[_MEAN, i] - coherent + noisy * trace + work[_BIAS, i]
+        variance += (rr * rr + _TWO * ri * ri + ii * ii) / _FOUR * _HALF  # that of |E - mean E|^2
+        coupling = -_HALF * work[_SLOPE_RE, i], -_HALF * work[_SLOPE_IM, i]
+        work[FIELD_REAL, i], work[FIELD_IMAGINARY, i], work[FIELD_VARIANCE, i] = re, im, trace
+        work[INCOHERENT, i], work[NOISE_VARIANCE, i] = incoherent, noisy * variance
+        work[MODEL_VARIANCE, i] = variance * (max(spare / TOLERATED_MISFIT, _ONE) - noisy)  # a cosmic ray, say
+        work[MISFIT, i], work[MODULATION, i] = spare, work[_MODULATION, i]
+        work[COUPLING_REAL, i], work[COUPLING_IMAGINARY, i] = coupling
+
+
+@inlined
+def _state(intensity: NDArray, probes: NDArray, variances: NDArray, state: int, start: int) -> tuple:
+    noise = variances[0, state], variances[1, state], variances[2, state]
+    return intensity[state, start:], probes[state, 0, start:], probes[state, 1, start:], noise
+
+
 @kernel
 def _solve(intensity: NDArray, probes: NDArray, variances: NDArray, errors: NDArray, out: NDArray) -> None:
-    """A chunk of pixels and a pair of states at a time, so that each loop vectorises and its sums stay in cache.
-
-    The unknowns are A and 2E. Rows of `work` hold weighted sums at first, and then what is solved from them.
-    """
-    states, pixels = intensity.shape
-    work, kept = np.empty((_ROWS, _CHUNK), np.float32), np.empty((states // 2, 6, _CHUNK), np.float32)
-    noises = [(variances[0, state], variances[1, state], variances[2, state]) for state in range(states)]
+    """A chunk of pixels and a pair of states at a time, so that each loop vectorises and its sums stay in cache."""
+    pairs, pixels = len(intensity) // 2, intensity.shape[1]
+    work, kept = np.empty((_ROWS, _CHUNK), np.float32), np.empty((pairs, 6, _CHUNK), np.float32)
     for start in range(0, pixels, _CHUNK):
-        size, unprobed, error, first = min(_CHUNK, pixels - start), intensity[0, start:], errors[start:], noises[0]
+        size, error = min(_CHUNK, pixels - start), errors[start:]
+        unprobed, _, _, noise = _state(intensity, probes, variances, 0, start)
         work[:_USED] = 0
         for i in range(size):
-            w, y, work[_CAMERA, i] = _equation(unprobed[i], _ZERO, _ZERO, first, _ZERO)
+            w, y, work[_CAMERA, i] = _equation(unprobed[i], _ZERO, _ZERO, noise, _ZERO)
             work[_WEIGHT, i], work[_VALUE, i], work[_TOLERANCE, i] = w, y, _TWO * error[i] * error[i]
             work[_TOTAL, i], work[_MEAN, i], work[_USED, i] = w, w * y, _ONE if w > 0 else _ZERO
-        for push in range(1, states, 2):
-            light_a, re_a, im_a, noise_a = (
-                intensity[push, start:],
-                probes[push, 0, start:],
-                probes[push, 1, start:],
-                noises[push],
-            )
-            pull, pair = push + 1, kept[push // 2]
-            light_b, re_b, im_b, noise_b = (
-                intensity[pull, start:],
-                probes[pull, 0, start:],
-                probes[pull, 1, start:],
-                noises[pull],
-            )
-            for i in range(size):
-                pair[0, i], pair[1, i], pair[2, i] = _equation(
-                    light_a[i], re_a[i], im_a[i], noise_a, work[_TOLERANCE, i]
-                )
-            for i in range(size):
-                pair[3, i], pair[4, i], pair[5, i] = _equation(
-                    light_b[i], re_b[i], im_b[i], noise_b, work[_TOLERANCE, i]
-                )
-            for i in range(size):
-                v, y, w, z = pair[0, i], pair[1, i], pair[3, i], pair[4, i]
-                p, q, r, s = re_a[i], im_a[i], re_b[i], im_b[i]
-                vp, vq, wr, ws = v * p, v * q, w * r, w * s
-                work[_USED, i] += (_ONE if v > 0 else _ZERO) + (_ONE if w > 0 else _ZERO)
-                work[_TOTAL, i] += v + w
-                work[_MEAN, i] += v * y + w * z
-                work[_MEAN_RE, i] += vp + wr
-                work[_MEAN_IM, i] += vq + ws
-                work[_RR, i] += vp * p + wr * r
-                work[_RI, i] += vp * q + wr * s
-                work[_II, i] += vq * q + ws * s
-                work[_RE, i] += vp * y + wr * z
-                work[_IM, i] += vq * y + ws * z
+        for pair in range(pairs):
+            push = _state(intensity, probes, variances, 2 * pair + 1, start)
+            _add_pair(work, kept[pair], size, push, _state(intensity, probes, variances, 2 * pair + 2, start))
+        _invert(work, size)
         for i in range(size):
-            share, sum_re, sum_im = _ONE / work[_TOTAL, i], work[_MEAN_RE, i], work[_MEAN_IM, i]
-            mean, mean_re, mean_im = share * work[_MEAN, i], share * sum_re, share * sum_im
-            rr, ri, ii = (
-                work[_RR, i] - sum_re * mean_re,
-                work[_RI, i] - sum_re * mean_im,
-                work[_II, i] - sum_im * mean_im,
-            )
-            ry, iy, per_trace = work[_RE, i] - sum_re * mean, work[_IM, i] - sum_im * mean, _ONE / (rr + ii)
-            rr, ri, ii = rr * per_trace, ri * per_trace, ii * per_trace
-            determinant = rr * ii - ri * ri
-            inverse = (
-                per_trace / determinant
-                if (determinant > _LEAST_DETERMINANT) & (per_trace > 0) & (work[_USED, i] > 3)
-                else _NAN
-            )
-            rr, ri, ii = ii * inverse, -ri * inverse, rr * inverse
-            re, im = rr * ry + ri * iy, ri * ry + ii * iy
-            p, q = _HALF * re + mean_re, _HALF * im + mean_im
-            work[_TOTAL, i], work[_MEAN, i], work[_MEAN_RE, i], work[_MEAN_IM, i] = share, mean, mean_re, mean_im
-            work[_RR, i], work[_RI, i], work[_II, i], work[_RE, i], work[_IM, i] = rr, ri, ii, re, im
-            work[_SLOPE_RE, i], work[_SLOPE_IM, i] = rr * p + ri * q, ri * p + ii * q
-            work[_MODULATION, i], work[_VARIANCE, i] = (
-                re * ry + im * iy,
-                share + p * (rr * p + _TWO * ri * q) + ii * q * q,
-            )
-        for i in range(size):
-            terms = _residual_terms(
-                work, i, work[_WEIGHT, i], work[_VALUE, i], work[_CAMERA, i], _ZERO, _ZERO, first[0]
-            )
+            w, y, camera = work[_WEIGHT, i], work[_VALUE, i], work[_CAMERA, i]
+            terms = _residual_terms(work, i, w, y, camera, _ZERO, _ZERO, noise[0])
             work[_MISFIT, i], work[_NOISE, i], work[_BIAS, i] = terms
-        for push in range(1, states, 2):
-            re_a, im_a, photon_a = probes[push, 0, start:], probes[push, 1, start:], noises[push][0]
-            pull, pair = push + 1, kept[push // 2]
-            re_b, im_b, photon_b = probes[pull, 0, start:], probes[pull, 1, start:], noises[pull][0]
-            for i in range(size):
-                a = _residual_terms(work, i, pair[0, i], pair[1, i], pair[2, i], re_a[i], im_a[i], photon_a)
-                b = _residual_terms(work, i, pair[3, i], pair[4, i], pair[5, i], re_b[i], im_b[i], photon_b)
-                work[_MISFIT, i] += a[0] + b[0]
-                work[_NOISE, i] += a[1] + b[1]
-                work[_BIAS, i] += a[2] + b[2]
-        for i in range(size):  # each plane of the result takes the row of its own number
-            re, im, rr, ri, ii = _HALF * work[_RE, i], _HALF * work[_IM, i], work[_RR, i], work[_RI, i], work[_II, i]
-            trace, variance, spare = (rr + ii) / _FOUR, work[_VARIANCE, i], work[_MISFIT, i] / (work[_USED, i] - _THREE)
-            noisy = min(work[_NOISE, i] / variance, _ONE)  # model errors are not scatter, and bias |E|^2 less
-            coherent = re * (re + _TWO * work[_MEAN_RE, i]) + im * (im + _TWO * work[_MEAN_IM, i])
-            incoherent = work[_MEAN, i] - coherent + noisy * trace + work[_BIAS, i]
-            variance += (rr * rr + _TWO * ri * ri + ii * ii) / _FOUR * _HALF  # that of |E - mean E|^2
-            work[FIELD_REAL, i], work[FIELD_IMAGINARY, i], work[FIELD_VARIANCE, i] = re, im, trace
-            work[INCOHERENT, i], work[NOISE_VARIANCE, i] = incoherent, noisy * variance
-            work[MODEL_VARIANCE, i] = variance * (max(spare / TOLERATED_MISFIT, _ONE) - noisy)  # a cosmic ray, say
-            work[MISFIT, i], work[MODULATION, i] = spare, work[_MODULATION, i]
-            work[COUPLING_REAL, i], work[COUPLING_IMAGINARY, i] = (
-                -_HALF * work[_SLOPE_RE, i],
-                -_HALF * work[_SLOPE_IM, i],
-            )
+        for pair in range(pairs):
+            push = _state(intensity, probes, variances, 2 * pair + 1, start)
+            _add_residuals(work, kept[pair], size, push, _state(intensity, probes, variances, 2 * pair + 2, start))
+        _conclude(work, size)
         for plane in range(len(out)):
             result = out[plane, start:]
             for i in range(size):

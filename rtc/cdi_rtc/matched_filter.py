@@ -42,7 +42,7 @@ def _bin(image: NDArray, weight: NDArray, border: int, block: int, weighted: NDA
 
 
 @kernel
-def _along(source: NDArray, taps: NDArray, step: int, out: NDArray) -> None:
+def _along(source: NDArray, taps: NDArray, step: int | np.int64, out: NDArray) -> None:
     """Correlate a flattened image with symmetric `taps` (the centre, then three or six more) `step` apart."""
     start, stop = _REACH * step, len(source) - _REACH * step
     target, centre, middle = out[start:stop], source[start:stop], taps[0]
@@ -93,7 +93,7 @@ def _scatter(score: NDArray, samples: NDArray) -> float:
         for i in range(count):
             below += sizes[i] < middle
         low, high = (middle, high) if 2 * below < count else (low, middle)
-    return _SIGMA_PER_MEDIAN * high
+    return _SIGMA_PER_MEDIAN * float(high)
 
 
 @kernel

@@ -178,7 +178,7 @@ def _describe(tables: PsfTables, stamp: NDArray, source: NDArray) -> None:
         plus, cross = plus + w * residual * p * shapes[2, i], cross + w * residual * p * shapes[3, i]
         stretch_norm += w * p * p * (shapes[2, i] ** 2 + shapes[3, i] ** 2)
         ring_left, ring = ring_left + (weight[i] - w) * residual * residual, ring + (weight[i] - w) * p * p
-    source[LEFT_OVER], source[CORE_PIXELS], source[COVERAGE] = left / max(pixels, 1), pixels, seen / power
+    source[LEFT_OVER], source[CORE_PIXELS], source[COVERAGE] = left / (pixels if pixels else 1), pixels, seen / power
     source[WIDENING] = wide / np.sqrt(wide_norm + 1e-30)
     source[STRETCH] = np.hypot(plus, cross) / np.sqrt(stretch_norm / 2 + 1e-30)
     doubt = _DOUBT_PER_MISFIT * np.sqrt(np.float64(ring_left) / ring) / abs(flux)
@@ -188,7 +188,13 @@ def _describe(tables: PsfTables, stamp: NDArray, source: NDArray) -> None:
 
 @kernel
 def _fit(
-    canvas: NDArray, tables: PsfTables, source: NDArray, steps: int, subtracted: bool, scatter: float, stamp: NDArray
+    canvas: NDArray,
+    tables: PsfTables,
+    source: NDArray,
+    steps: int | np.int64,
+    subtracted: np.bool_,
+    scatter: float,
+    stamp: NDArray,
 ) -> None:
     """Fit `source` from where it stands. One that was `subtracted` keeps the stamp in which that was done."""
     before = source.copy()
@@ -283,7 +289,7 @@ def subtract_points(
         _fit(canvas, tables, source, np.int64(4), np.bool_(False), scatter, stamp)
         score = source[FLUX] / source[FLUX_ERROR]
         excess = (source[LEFT_OVER] - 1.5 * min(scatter**2, 1 + scatter**2 / 4)) * source[CORE_PIXELS]
-        remains = score > 0.8 * significant * scatter and source[FLUX] > peaks[peak, 3] / 2
+        remains = score > 0.8 * significant * scatter and source[FLUX] > peaks[peak, 3] / 3
         if remains and excess < _MOST_LEFT_OVER * score**2 and _is_new(sources, count, tables.fwhm_px):
             _subtract(canvas, tables, source)
             count += 1

@@ -19,7 +19,7 @@ _NO_PLACES = np.empty((0, 2))
 
 
 @kernel
-def _lay_out(image: NDArray, variance: NDArray, border: int, spread: float, canvas: NDArray) -> None:
+def _lay_out(image: NDArray, variance: NDArray, border: int, spread: np.float32, canvas: NDArray) -> None:
     """Start a canvas. Pixels that are not measured, or are sharper than light can be, get no weight."""
     height, width = image.shape
     for y in range(height):

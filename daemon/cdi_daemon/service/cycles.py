@@ -12,7 +12,7 @@ from cdi_rtc.results import CANDIDATE
 from cdi_rtc.sequencer.events import Take
 
 _QUICK_S = 0.0015  # a slower detection outgrows the caches, and would hold the mirror up
-_REHEARSAL_SHARE = 0.4  # of the time between frames, at most
+_REHEARSAL_LEAD = (1.5, 2.5)  # how long before the last frame is due, in times of a detection
 
 
 class CycleBuilder:
@@ -54,10 +54,14 @@ class CycleBuilder:
     def is_quick(self) -> bool:
         return self._detect_s < _QUICK_S
 
-    def rehearse(self, frame_interval_s: float) -> None:
-        """If only the last frame is missing, detect once for nothing: warm caches save a quarter of the real run."""
-        has_time = self.is_quick and self._detect_s < _REHEARSAL_SHARE * frame_interval_s
-        if self._frames_left != 1 or self._rehearsed or not has_time or self.pipeline.method != "default":
+    @property
+    def awaits_last_frame(self) -> bool:
+        return self._frames_left == 1
+
+    def rehearse(self, due_in_s: float) -> None:
+        """Just before the last frame is due, detect once for nothing: warm caches save a quarter of the real run."""
+        has_time = self.is_quick and _REHEARSAL_LEAD[0] < due_in_s / self._detect_s < _REHEARSAL_LEAD[1]
+        if not self.awaits_last_frame or self._rehearsed or not has_time or self.pipeline.method != "default":
             return
         self._rehearsed, exposures = True, self.pipeline.detector.exposures
         missing = exposures.frame_count == 0  # that state's image from the cycle before stands in

@@ -28,6 +28,7 @@ _CHORES_AFTER_S = 0.02  # chores follow a cycle, when the next frame is furthest
 _CHORES_OVERDUE_S = 0.1
 _STATUS_INTERVAL_S = 0.25
 _RELEASE_WAIT_S = (0.05, 1.0)  # at exit: at least until a command in flight is answered, and at most
+_MOST_AWAKE_S, _MOST_LATE_S = 0.02, 0.003  # before and after a cycle's last frame is due
 _MIRROR_BURST = 256
 _DETECTOR_ERRORS = (ArithmeticError, LookupError, ValueError)
 _READABLE = int(zmq.POLLIN)
@@ -43,7 +44,7 @@ class Daemon:
         self.setup, self.run_id = setup, uuid.uuid4().hex[:16]
         self.stopping = False
         self.health = Health(settings.latency_budget_us, _clock())
-        self._chores_done_s = self._status_sent_s = self._ticked_s = self._frame_came_s = 0.0
+        self._chores_done_s = self._status_sent_s = self._ticked_s = self._frame_came_s = self._last_frame_due_s = 0.0
         self._next_move: Command | None = None
         with contextlib.ExitStack() as resources:
             self._publisher = Publisher(settings.publish, messages_that_fit(setup.recipe.instrument))
@@ -80,7 +81,7 @@ class Daemon:
                 self._release_mirror()
 
     def _turn(self) -> None:
-        for socket, _ in _poll(self._sockets, _TICK_MS):
+        for socket, _ in self._wait():
             if socket is self._bench.camera.socket:
                 self._receive_frame()
             else:
@@ -92,6 +93,16 @@ class Daemon:
         if now_s - self._chores_done_s >= (_STATUS_INTERVAL_S if self._sequencer.awaits_proof else _CHORES_OVERDUE_S):
             self._do_chores(now_s)
 
+    def _wait(self) -> list:
+        """A core that sleeps wakes with cold caches, so the loop stays awake when a cycle's last frame is due."""
+        while (due_in_s := self._last_frame_due_s - _clock()) > -_MOST_LATE_S:
+            if ready := _poll(self._sockets, 0):
+                return ready
+            with contextlib.suppress(*_DETECTOR_ERRORS):
+                self._builder.rehearse(due_in_s)
+            os.sched_yield()
+        return _poll(self._sockets, _TICK_MS)
+
     def _receive_frame(self) -> None:
         now_s = _clock()
         try:
@@ -101,13 +112,12 @@ class Daemon:
             return
         self.health.frames += 1
         actions = self._sequencer.on_frame(frame, now_s)
-        if not actions:
-            with contextlib.suppress(*_DETECTOR_ERRORS):
-                self._builder.rehearse(now_s - self._frame_came_s)
-        elif isinstance(actions[-1], Publish) and isinstance(actions[0], Command) and self._builder.is_quick:
+        interval_s, self._frame_came_s = now_s - self._frame_came_s, now_s
+        next_is_last = not actions and self._builder.awaits_last_frame and interval_s < _MOST_AWAKE_S
+        self._last_frame_due_s = now_s + interval_s if next_is_last else 0.0
+        if actions and isinstance(actions[-1], Publish) and isinstance(actions[0], Command) and self._builder.is_quick:
             self._next_move = actions[0]  # detections that need no word from the mirror go first
             del actions[0]
-        self._frame_came_s = now_s
         self._carry_out(actions)
         self._make_next_move()
 

@@ -18,7 +18,7 @@ KEPT = 0.7
 """The share of the threshold that a track must keep."""
 
 _FIRST_MODEL_SCALE = 1.0
-_TAILS = 2.5  # model errors reach this much further than normal ones of the same spread
+_TAILS = 3.3  # model errors reach this much further than normal ones of the same spread
 _USUAL_SPREAD = 1.2  # of the score around a place, by chance
 _MOST_SAMPLES = 500
 _LEAST_SAMPLES = 12
