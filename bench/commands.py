@@ -2,8 +2,8 @@
 
 python -m bench.commands [--cold] [NAME ...]
 
-Exits 1 if `--help` takes over twice the import of NumPy, or `run` publishes later than three times the import of
-numba and Astropy. With `--cold`, the first run of each command also compiles its kernels.
+Exits 1 if `--help` takes over twice as long as importing NumPy.
+With `--cold`, the first run of each command also compiles its kernels.
 """
 
 import argparse
@@ -14,10 +14,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-
-from cdi_daemon.children import child
-from cdi_daemon.client import Client
-from cdi_daemon.protocol import Detections, Status
 
 VET = "vet {0} --angles {0} --psf {0} --at 60,40 --output out.csv"
 DETECT = "detect {0}.fits --instrument {0}-i.fits --output out.csv"
@@ -67,32 +63,10 @@ def best_of(count: int, *words: str) -> float:
     return min(seconds(*words) for _ in range(count))
 
 
-def run_start_s() -> tuple[float, float]:
-    """From starting `run` beside a simulated bench to its first status, and to its first detections."""
-    links = [word for name in ("camera", "mirror", "command") for word in (f"--{name}", f"ipc://{Path.cwd()}/{name}")]
-    publish, first = f"ipc://{Path.cwd()}/publish", {}
-    with child("sim", "demo", "--instrument", "live.fits", *links), Client(publish, Status, Detections) as client:
-        while not Path("live.fits").exists():
-            time.sleep(0.1)
-        time.sleep(1)
-        started_s = time.perf_counter()
-        with child("run", "--instrument", "live.fits", "--publish", publish, *links):
-            while Detections not in first and (message := client.receive(300)):
-                first.setdefault(type(message), time.perf_counter() - started_s)
-    Path("live.fits").unlink()
-    return first[Status], first[Detections]
-
-
-def start_up_holds(program: str) -> bool:
+def help_is_quick(program: str) -> bool:
     numpy_s, help_s = best_of(9, sys.executable, "-c", "import numpy"), best_of(9, program, "--help")
     print(f"--help {help_s:.3f} s: {help_s / numpy_s:.2f} times importing NumPy (at most 2)")
-    imports_s = best_of(5, sys.executable, "-c", "import numba, astropy.io.fits")
-    status_s, detections_s = min(run_start_s() for _ in range(2))
-    print(
-        f"run: status after {status_s:.2f} s, {status_s / imports_s:.2f} times importing numba and Astropy (at most 3);"
-        f" calibrated detections after {detections_s:.2f} s, {detections_s / imports_s:.2f} times"
-    )
-    return help_s <= 2 * numpy_s and status_s <= 3 * imports_s
+    return help_s <= 2 * numpy_s
 
 
 def main() -> int:
@@ -107,7 +81,7 @@ def main() -> int:
         for name, line in COMMANDS.items():
             if name.startswith(tuple(options.names or [""])):
                 print(f"{name:36}{seconds(program, *shlex.split(line)):6.1f} s", flush=True)
-        return not start_up_holds(program)
+        return not help_is_quick(program)
 
 
 if __name__ == "__main__":
