@@ -18,7 +18,8 @@ KEPT = 0.7
 """The share of the threshold that a track must keep."""
 
 _FIRST_MODEL_SCALE = 1.0
-_TAILS = 3.3  # model errors reach this much further than normal ones of the same spread
+# Model errors reach this much further than normal ones of the same spread: once averaged out, and while they repeat.
+_TAILS = 2.5, 3.3
 _USUAL_SPREAD = 1.2  # of the score around a place, by chance
 _MOST_SAMPLES = 500
 _LEAST_SAMPLES = 12
@@ -103,7 +104,8 @@ class Search:
         likeliest, self.model_scale = significance.model_scale(*(each.flat[samples] for each in (scores, noise, model)))
         threshold = significance.threshold(self._false_tracks, self._grid.swept.sum() / self._fwhm_px**2, cycles)
         spread = np.sqrt(noise + self.model_scale**2 * model)
-        needed = threshold * np.sqrt(noise + max(_TAILS * likeliest, self.model_scale) ** 2 * model)
+        tails = float(np.interp(likeliest, (0.2, 1), _TAILS))
+        needed = threshold * np.sqrt(noise + max(tails * likeliest, self.model_scale) ** 2 * model)
         self._depth = self._radius_lod[usable], errors[usable] * spread[usable], errors[usable] * needed[usable]
         weight = np.where(self._finder.weight > 0, 1 / variance, np.float32(0))
         scene = Scene(sums, table[: self._finder.points], self._finder.residual, weight)
