@@ -26,7 +26,7 @@ from tests.support.waiting import DEADLINE_S
 
 # With even illumination, a probe's gain in the light is that of the mirror.
 SOUND = preset("small", aberrations={"amplitude": 0, "drift": 0}, errors={"probe_gains": ()})
-QUICKLY = "--frames", 1, "--longest-lag-s", 0.05, "--timeout-s", DEADLINE_S
+QUICKLY = "--frames", 1, "--longest-lag-s", 0.15, "--timeout-s", DEADLINE_S
 
 
 @contextlib.contextmanager

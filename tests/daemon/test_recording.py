@@ -9,9 +9,9 @@ from astropy.io import fits
 from astropy.table import Table
 
 from cdi_daemon.files.model import read_model, write_model
-from cdi_daemon.protocol import Detections, Status, Tracks
+from cdi_daemon.protocol import Detections, Status, Tracks, rows_of
 from cdi_daemon.recording.reader import Recording, StateMeans
-from cdi_daemon.recording.replay import Replay
+from cdi_daemon.recording.replay import Replay, same_candidates
 from cdi_daemon.recording.table import GrowingTable, StoredTable
 from cdi_rtc.errors import InputError
 from tests.support.in_process import refusal, succeed
@@ -84,7 +84,7 @@ def test_replay_gives_the_same_detections(night, tmp_path):
     assert "is an input" in refusal("replay", recording.path, "--output", recording.parts[0].path / "cycles.fits")
     replay = Replay(recording)
     for index in (-1, 3, len(recording) // 2, 0):
-        assert replay.details(index).candidates == recording.detections(index).candidates
+        assert same_candidates(rows_of(replay.details(index).candidates), recording[index].candidates)
 
 
 def test_commands_settings_and_mirror_states_are_kept(night):

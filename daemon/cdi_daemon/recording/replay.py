@@ -11,7 +11,7 @@ from cdi_daemon.protocol import Details
 from cdi_daemon.recording.reader import Part, Recording
 from cdi_rtc.model import Model, model_json
 from cdi_rtc.pipeline import Pipeline
-from cdi_rtc.results import CANDIDATE, Maps
+from cdi_rtc.results import Maps
 
 
 class Replay:
@@ -59,4 +59,8 @@ def same_candidates(one: NDArray, other: NDArray) -> bool:
     """Equal but for rounding, which another processor may do differently."""
     if len(one) != len(other) or (one["label"] != other["label"]).any():
         return False
-    return all(np.allclose(one[name], other[name], rtol=1e-4, atol=0, equal_nan=True) for name in CANDIDATE.names or ())
+    # Against their errors, since a speckle's contrast may lie as near zero as its rounding does.
+    errors = {"x_px": "x_err_px", "y_px": "y_err_px", "contrast": "contrast_err", "contrast_err": "contrast_err"}
+    if any((abs(one[name] - other[name]) > 1e-3 * one[error]).any() for name, error in errors.items()):
+        return False
+    return np.allclose(one["p_planet"], other["p_planet"], rtol=0, atol=1e-3)
