@@ -37,7 +37,7 @@ def test_a_paused_subscriber_holds_nothing_up_and_can_tell_what_it_missed(served
     with Client(served.endpoints["publish"], Detections, Field, max_waiting=1) as client:
         while (first := client.receive(0)) is None:
             served.step()
-        latest = served.take(Detections, 200)[-1]
+        latest = served.take(Field, 200)[-1]  # the last that a cycle publishes
         newest = client.newest(0)
         while newest is None:
             served.step()
