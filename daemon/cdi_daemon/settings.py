@@ -30,7 +30,7 @@ class Settings(msgspec.Struct, kw_only=True, frozen=True):
     command: str | None = None
     control: str | None = None
     keys: Path | None = None
-    max_stroke: _Positive | None = None  # in the probes' unit; None: one wavelength, if that unit is a length
+    max_stroke: _Positive | None = None  # in the probes' unit; needed unless that is a length
 
     record: Path | None = None
     metrics_port: Annotated[int, Meta(ge=1, le=65535)] | None = None

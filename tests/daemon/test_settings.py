@@ -5,9 +5,12 @@ from dataclasses import replace
 import pytest
 
 from cdi_daemon.cycle import mean_angle_deg
+from cdi_daemon.files.instrument import write_instrument
 from cdi_daemon.service.setup import load_setup
 from cdi_daemon.settings import Settings, read_settings
+from cdi_daemon.stroke import check_stroke
 from cdi_rtc.errors import InputError
+from tests.support.in_process import refusal
 from tests.support.live import exact_scenes
 
 LINKS = {"instrument": "i.fits", "camera": "ipc://c", "mirror": "ipc://m", "publish": "ipc://p"}
@@ -51,6 +54,24 @@ def test_stroke_is_checked_before_anything_can_be_sent():
             load_setup(Settings(command="ipc://c", max_stroke=max_stroke), given)
     assert load_setup(Settings(command="ipc://c", max_stroke=1e6), violent)
     assert load_setup(Settings(), violent)
+
+
+@pytest.mark.parametrize("unit", ["V", "DAC", ""])
+def test_probes_in_a_unit_that_is_no_length_need_a_stated_limit(tmp_path, unit):
+    instrument = replace(exact_scenes().instrument, probe_unit=unit)
+    with pytest.raises(InputError, match="give --max-stroke"):
+        load_setup(Settings(command="ipc://c"), instrument)
+    check_stroke(instrument, 1e3)
+    write_instrument(instrument, tmp_path / "i.fits")
+    links = [f"--{name}=ipc://{tmp_path}/{name}" for name in ("camera", "mirror", "command")]
+    assert "give --max-stroke" in refusal("check", "--instrument", tmp_path / "i.fits", *links)
+    assert "beyond the limit" in refusal("check", "--instrument", tmp_path / "i.fits", *links, "--max-stroke", "nan")
+
+
+def test_an_instrument_without_commands_drives_no_mirror():
+    instrument = exact_scenes().instrument
+    with pytest.raises(InputError, match="no probe commands"):
+        check_stroke(replace(instrument, probes=0 * instrument.probes), 1.0)
 
 
 def test_epicx_needs_its_own_model():

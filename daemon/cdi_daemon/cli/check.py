@@ -20,6 +20,7 @@ def command(
     command: Annotated[str, Option(help="The endpoint that takes probes.")],
     output: Annotated[Path | None, Option(help="Write the corrected instrument file.")] = None,
     keys: Annotated[Path | None, Option(help="CURVE keys, for a --command beyond loopback.")] = None,
+    max_stroke: Annotated[float | None, Option(help="Refuse larger probes; in the mirror's unit.")] = None,
     frames: Annotated[int, Option(min=1, max=256, help="Frames at each visit to a state; more for faint light.")] = 4,
     longest_lag_s: Annotated[float, Option(min=0.01, max=10, help="The most that lag and settling may come to.")] = 1.0,
     timeout_s: Annotated[float, Option(min=0.2, max=3600, help="How long to wait for a frame or an answer.")] = 10.0,
@@ -29,11 +30,13 @@ def command(
     from cdi_daemon.check.survey import survey
     from cdi_daemon.files.instrument import read_instrument, write_instrument
     from cdi_daemon.files.output import check_outputs
+    from cdi_daemon.stroke import check_stroke
 
     if math.isnan(longest_lag_s + timeout_s):
         raise InputError("--longest-lag-s and --timeout-s must be numbers")
     check_outputs([output], [instrument])
     described = read_instrument(instrument)
+    check_stroke(described, max_stroke)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the probe is cleared
     with linked(described, camera, mirror, command, keys, timeout_s) as link:
         result = survey(link, described, frames_per_visit=frames, longest_lag_s=longest_lag_s, announce=_announce)

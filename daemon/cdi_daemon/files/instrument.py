@@ -48,7 +48,7 @@ def instrument_in(file: FitsFile) -> Instrument:
     probes = file.image("PROBES")
     parts: dict = {
         "probes": probes.read(3),
-        "probe_unit": plain_text(str(probes.header.get("BUNIT", "nm"))),
+        "probe_unit": plain_text(str(probes.header.get("BUNIT") or "")),
         "fields": _fields(file),
         "psf": file.image("PSF").read(2),
         "region": np.nan_to_num(region.read(2)) != 0,

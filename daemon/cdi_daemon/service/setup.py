@@ -8,12 +8,11 @@ from cdi_daemon.cycle import Recipe
 from cdi_daemon.files.instrument import read_instrument
 from cdi_daemon.files.model import read_model
 from cdi_daemon.settings import Settings
+from cdi_daemon.stroke import check_stroke
 from cdi_rtc.errors import InputError
 from cdi_rtc.instrument import Instrument
 from cdi_rtc.model import Model, model_json
 from cdi_rtc.pipeline import Pipeline
-
-_METRES_PER_UNIT = {"m": 1.0, "mm": 1e-3, "um": 1e-6, "micron": 1e-6, "microns": 1e-6, "nm": 1e-9, "pm": 1e-12}
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +36,7 @@ def load_setup(settings: Settings, instrument: Instrument | None = None, model: 
     if 0 not in settings.sequence.visits(instrument.pairs) and model.method == "epicx":
         raise InputError("the method epicx needs the unprobed frame, which the sequence leaves out")
     if settings.command:
-        _check_stroke(instrument, settings.max_stroke)
+        check_stroke(instrument, settings.max_stroke)
     recipe = Recipe(instrument, model_json(model), settings.detector)
     return Setup(settings, recipe, model, Pipeline(instrument, model, settings.detector))
 
@@ -51,13 +50,3 @@ def _within(instrument: Instrument, box_px: tuple[int, int, int, int] | None) ->
     if not (instrument.region & inside).any():
         raise InputError(f"search_box_px {list(box_px)} holds none of REGION; it is [least x, least y, most x, most y]")
     return replace(instrument, region=instrument.region & inside)
-
-
-def _check_stroke(instrument: Instrument, max_stroke: float | None) -> None:
-    """Only these shapes and their negatives are ever sent. In a unit such as volts, no limit can be guessed."""
-    unit, stroke = instrument.probe_unit, float(np.abs(instrument.probes).max())
-    metres = _METRES_PER_UNIT.get(unit.strip().lower())
-    limit = max_stroke or (instrument.wavelength_m / metres if metres else np.inf)
-    if stroke > limit * (1 + 1e-6):
-        source = "max_stroke" if max_stroke else "one wavelength; if they are right, set max_stroke"
-        raise InputError(f"the probes reach {stroke:.4g} {unit}, beyond the limit of {limit:.4g} {unit} ({source})")
