@@ -16,7 +16,7 @@ from cdi_rtc.results import Maps
 MODEL_ERROR = 0.05
 """The relative error expected of probe fields that have not been calibrated."""
 
-_FAULT_BYTES = 240
+FAULT_BYTES = 240
 _MARGIN_FWHM = 1.2
 
 
@@ -32,14 +32,14 @@ class Calibration:
     gains: NDArray  # (pairs,): measured over modelled
     offsets: NDArray  # (pairs, 2): x and y in pupil diameters, from the set's mean, which no probing can measure
     # Why the frames cannot be trusted: ASCII, padded with zeros.
-    fault_text: NDArray = dataclasses.field(default_factory=lambda: np.zeros(_FAULT_BYTES, np.uint8))
+    fault_text: NDArray = dataclasses.field(default_factory=lambda: np.zeros(FAULT_BYTES, np.uint8))
 
     @property
     def fault(self) -> str | None:
         return self.fault_text.tobytes().rstrip(b"\0").decode("ascii", "replace") or None
 
     def with_fault(self, cause: str) -> "Calibration":
-        return replace(self, fault_text=np.frombuffer(np.array(cause, f"S{_FAULT_BYTES}").tobytes(), np.uint8))
+        return replace(self, fault_text=np.frombuffer(np.array(cause, f"S{FAULT_BYTES}").tobytes(), np.uint8))
 
 
 def search_window(instrument: Instrument) -> Window:

@@ -1,8 +1,10 @@
 """A trained classifier, and the JSON that stores it. Nothing in a model is code, and all of it is checked."""
 
 import hashlib
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -54,7 +56,7 @@ class Model:
     method: Method
     forest: Forest
     feature_names: tuple[str, ...]
-    feature_low: NDArray  # the range of each feature in training
+    feature_low: NDArray  # the range of each feature in training; infinite for one that is newer than the model
     feature_high: NDArray
     decision: Decision = field(default_factory=Decision)
     suits: Suitability | None = None  # None: any instrument
@@ -128,10 +130,39 @@ def parse_model(text: str | bytes) -> Model:
         raise InputError("the model's feature names and ranges differ in length")
     low, high = np.array(stored.feature_low), np.array(stored.feature_high)
     forest = Forest(stored.trees, stored.base_margin, len(names))
-    return Model(stored.method, forest, names, low, high, stored.decision, stored.suits, stored.training)
+    model = Model(stored.method, forest, names, low, high, stored.decision, stored.suits, stored.training)
+    made = _features_made(model)
+    return _reading(model, made) if len(set(names) & set(made)) == len(names) else model  # `check` refuses the others
 
 
 def model_json(model: Model) -> bytes:
+    model = _reading(model, tuple(compress(model.feature_names, np.isfinite(model.feature_low))))
     head = FORMAT, VERSION, model.method, model.training, model.suits, model.decision, model.feature_names
     ranges = model.feature_low.tolist(), model.feature_high.tolist()
     return msgspec.json.encode(_Stored(*head, *ranges, model.forest.base_margin, list(model.forest.trees))) + b"\n"
+
+
+def _features_made(model: Model) -> tuple[str, ...]:
+    """What this release's detector gives the trees. It may have gained features since the model was trained."""
+    if model.method == "default":
+        from cdi_rtc.features import NAMES
+
+        return NAMES
+    from cdi_rtc.epicx_features import feature_names
+
+    maps = {name.partition("[")[0] for name in model.feature_names}
+    return feature_names(math.isqrt(len(model.feature_names) // len(maps)))
+
+
+def _reading(model: Model, names: tuple[str, ...]) -> Model:
+    """The same classifier for rows of `names`, which hold every feature that its trees split on."""
+    if names == model.feature_names:
+        return model
+    column_of = {name: column for column, name in enumerate(names)}
+    kept = np.array([name in column_of for name in model.feature_names])
+    columns = np.array([column_of.get(name, 0) for name in model.feature_names])
+    low, high = np.full(len(names), -np.inf), np.full(len(names), np.inf)
+    low[columns[kept]], high[columns[kept]] = model.feature_low[kept], model.feature_high[kept]
+    trees = [tree.renumbered(columns) for tree in model.forest.trees]
+    forest = Forest(trees, model.forest.base_margin, len(names))
+    return replace(model, forest=forest, feature_names=names, feature_low=low, feature_high=high)

@@ -32,6 +32,11 @@ class Tree(msgspec.Struct, frozen=True):
     missing_left: list[bool]
     cover: list[float]  # the training weight that reached the node, which SHAP needs
 
+    def renumbered(self, columns: NDArray) -> "Tree":
+        """The same tree, reading feature f from `columns[f]`."""
+        feature = [0 if left == LEAF else int(columns[old]) for left, old in zip(self.left, self.feature, strict=True)]
+        return msgspec.structs.replace(self, feature=feature)
+
 
 def _checked_depth(tree: Tree, feature_count: int) -> int:
     """The depth of a tree, which is refused unless it is one."""

@@ -14,7 +14,6 @@ CANDIDATES = "candidates.fits"
 CALIBRATIONS = "calibrations.fits"  # a row an update, a column for each of its arrays
 NOTES = "notes.fits"  # commands, and some `status` and `tracks`, as JSON that may run on over several rows
 
-FAULT_BYTES = 240
 NOTE = np.dtype([("cycle", "i8"), ("time_ns", "i8"), ("topic", "S8"), ("rows_left", "i4"), ("json", "S228")])
 
 

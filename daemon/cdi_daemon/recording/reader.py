@@ -23,7 +23,7 @@ from cdi_daemon.recording.layout import NOTE, Note
 from cdi_daemon.recording.table import StoredTable
 from cdi_rtc.detector import DetectorSettings
 from cdi_rtc.errors import InputError
-from cdi_rtc.estimator import Calibration
+from cdi_rtc.estimator import FAULT_BYTES, Calibration, search_window, uncalibrated
 from cdi_rtc.instrument import Instrument, cycle_probes
 from cdi_rtc.model import Model
 from cdi_rtc.results import CANDIDATE
@@ -33,7 +33,7 @@ Noted = TypeVar("Noted", Status, Tracks)
 _CYCLE_HEAD = np.dtype(
     [
         *((name, "i8") for name in ("first_candidate", "candidate_count", "cycle")),
-        *(("latency_us", "f8"), ("fault", f"S{layout.FAULT_BYTES}"), ("resets", "i8")),
+        *(("latency_us", "f8"), ("fault", f"S{FAULT_BYTES}"), ("resets", "i8")),
     ]
 )
 
@@ -102,8 +102,12 @@ class Part:
     def calibration(self, row: int) -> Calibration | None:
         if (index := self.calibration_row(row)) < 0:
             return None
-        table = StoredTable(self.path / layout.CALIBRATIONS)
-        return Calibration(**table.columns([field.name for field in dataclasses.fields(Calibration)], index))
+        table, instrument = StoredTable(self.path / layout.CALIBRATIONS), self.recipe.instrument
+        blank = uncalibrated(instrument, search_window(instrument))  # stands in for fields newer than the recording
+        stored = table.columns([field.name for field in dataclasses.fields(blank) if field.name in table], index)
+        if any(values.shape != getattr(blank, name).shape for name, values in stored.items()):
+            raise InputError(f"the calibrations in {self.path} do not fit its instrument; `detect` makes new ones")
+        return dataclasses.replace(blank, **stored)
 
     def notes(self, topic: str | None = None) -> Iterator[Note]:
         pieces: list[bytes] = []

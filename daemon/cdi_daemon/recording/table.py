@@ -106,6 +106,9 @@ class StoredTable:
     def __len__(self) -> int:
         return self._count
 
+    def __contains__(self, name: str) -> bool:
+        return name in (self.dtype.names or ())
+
     def columns(self, names: Collection[str], rows: int | slice = slice(None)) -> dict[str, NDArray]:
         """Copies of part of these columns, in this machine's byte order."""
         table: NDArray = np.empty(0, self.dtype)
@@ -122,5 +125,8 @@ class StoredTable:
         return self.columns([name], rows)[name]
 
     def rows(self, dtype: np.dtype, rows: int | slice = slice(None)) -> NDArray:
-        """The columns that `dtype` names."""
-        return np.rec.fromarrays(list(self.columns(dtype.names or (), rows).values()), dtype).view(dtype, np.ndarray)
+        """The columns that `dtype` names. One of floats that is newer than the table is NaN."""
+        names = dtype.names or ()
+        columns = self.columns([name for name in names if name in self or dtype[name].kind != "f"], rows)
+        filled = np.broadcast_arrays(*(columns.get(name, np.nan) for name in names))
+        return np.rec.fromarrays(filled, dtype).view(dtype, np.ndarray)

@@ -20,6 +20,7 @@ from cdi_daemon.files.instrument import write_instrument
 from cdi_daemon.recording import layout
 from cdi_daemon.recording.layout import NOTE, Note
 from cdi_daemon.recording.table import GrowingTable
+from cdi_rtc.estimator import FAULT_BYTES
 from cdi_rtc.results import CANDIDATE
 
 PART_BYTES = 2**30
@@ -33,7 +34,7 @@ def _one_row(columns: dict[str, Any]) -> NDArray:
 
 
 def _cycle_row(cycle: Cycle) -> NDArray:
-    fault = np.array((cycle.fault or "").encode("ascii", "replace"), f"S{layout.FAULT_BYTES}")
+    fault = np.array((cycle.fault or "").encode("ascii", "replace"), f"S{FAULT_BYTES}")
     columns = {"cycle": cycle.number, "latency_us": cycle.latency_us, "fault": fault, "resets": cycle.resets}
     columns |= {"calibration_row": -1, "first_candidate": 0, "candidate_count": len(cycle.candidates)}
     return _one_row(columns | {name: cycle.log[name] for name in FRAME_LOG.names or ()} | {"frames": cycle.frames})
