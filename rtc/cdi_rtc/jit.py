@@ -1,12 +1,12 @@
-"""How every numba kernel is compiled.
-
-numba's cache does not notice a change to a callee in another file, so a kernel calls only kernels of its own file.
-"""
+"""How every numba kernel is compiled. `kernel_cache` keeps the result."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
+
+from cdi_rtc.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -14,22 +14,21 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _REORDERING = {"reassoc", "contract", "arcp", "nsz"}
 
 
-def _compiled(function: Function, **options: Any) -> Function:
-    options |= {"error_model": "numpy", "nogil": True}
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # no writable folder for the cache
-        return cast(Function, numba.njit(**options)(function))
+def _compiled(function: Function, fastmath: set[str]) -> Function:
+    dispatcher: Any = numba.njit(fastmath=fastmath, error_model="numpy", nogil=True, no_cfunc_wrapper=True)(function)
+    with suppress(RuntimeError):  # no writable folder: each process then compiles for itself
+        dispatcher._cache = KernelCache(dispatcher)
+    return cast(Function, dispatcher)
 
 
 def kernel(function: Function) -> Function:
     """Compile `function`, letting the compiler reorder floating-point sums."""
-    return _compiled(function, fastmath=_REORDERING)
+    return _compiled(function, _REORDERING)
 
 
 def exact_kernel(function: Function) -> Function:
     """Compile `function` with IEEE arithmetic in the order written."""
-    return _compiled(function)
+    return _compiled(function, set())
 
 
 def inlined(function: Function) -> Function:
