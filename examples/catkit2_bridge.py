@@ -1,25 +1,25 @@
 """Serve a catkit2 testbed to the daemon.
 
-    python catkit2_bridge.py --testbed-port 1234 --camera science_camera --mirror boston_dm --channel probe
+    python catkit2_bridge.py --testbed-port 1234 --camera science_camera --mirror boston_dm --channel probe \\
+        --scale 0.5 --max-stroke 150
 
-The channel must be listed in the mirror service's configuration, and used by nothing else. The default --scale turns
-nm of optical path into nm of surface; the channel's unit is that of your mirror's gain map. Stop with Ctrl-C.
+The channel must be listed in the mirror service's configuration, and used by nothing else. Its unit is that of your
+mirror's gain map, so --scale has no default: 0.5 turns nm of optical path into nm of surface. Stop with Ctrl-C.
 """
 
 import argparse
 import sys
-import time
 
 import numpy as np
 
 from cdi_daemon.bridges.bridge import Bridge
-from cdi_daemon.bridges.guards import ANSWER_S, fell_short
+from cdi_daemon.bridges.guards import ANSWER_S
 
 
 class Catkit2Bench:
     def __init__(self, camera, mirror, channel, device, scale):
         self.mirror, self.channel, self.device, self.scale = mirror, channel, device, scale
-        self.images, self.surface = camera.images, mirror.total_surface
+        self.images, self.voltage = camera.images, mirror.total_voltage
         self.others = [getattr(mirror, name) for name in mirror.channels if name != channel]
         self.frame_id = self.images.newest_available_frame_id
 
@@ -36,32 +36,31 @@ class Catkit2Bench:
     def base(self):
         return sum(stream.get_latest_frame().data for stream in self.others)
 
-    def apply(self, shape_nm):
+    def apply(self, shape):
         # One flat command serves all of the service's mirrors, so the others get zeros.
         maps = np.zeros(self.mirror.device_actuator_mask.shape)
-        maps[self.device] = self.scale * shape_nm
+        maps[self.device] = self.scale * shape
         command = self.mirror.dm_maps_to_command(maps)
-        seen = self.surface.newest_available_frame_id
+        seen = self.voltage.newest_available_frame_id
         self.mirror.apply_shape(self.channel, command)
-        # `total_surface` follows the write to the hardware. The first to come may be that of another channel's change.
-        deadline_s = time.monotonic() + ANSWER_S
-        while (left_ms := round(1e3 * (deadline_s - time.monotonic()))) > 0:
-            try:
-                reached = self.surface.get_frame(seen + 1, left_ms)
-            except RuntimeError:
-                break
-            if not fell_short(command, self.base() + command, reached.data):
-                return False
-            seen, deadline_s = reached.id, min(deadline_s, time.monotonic() + 0.02)
-        return True
+        # `total_voltage` follows the write to the hardware, clipped to 0..1. `total_surface` would not serve: it is
+        # rounded to the converter's steps, which a faint probe hardly exceeds.
+        try:
+            voltages = self.voltage.get_frame(seen + 1, round(1e3 * ANSWER_S)).data
+        except RuntimeError:
+            return True
+        return bool(((voltages <= 0) | (voltages >= 1))[command != 0].any())
 
 
-def make_bridge(testbed, camera_name, mirror_name, channel, *, device=0, scale=0.5, max_stroke_nm=300.0):
+def make_bridge(testbed, camera_name, mirror_name, channel, *, scale, max_stroke, device=0):
+    """`max_stroke` is in the channel's unit, so that it also stops a mistake in `scale`."""
     camera, mirror = testbed.get_service(camera_name), testbed.get_service(mirror_name)
     if not camera.is_acquiring.get()[0]:
         camera.start_acquisition()
     bench = Catkit2Bench(camera, mirror, channel, device, scale)
-    return Bridge(bench.grab, bench.apply, actuators=mirror.dm_shape, max_stroke=max_stroke_nm, base=bench.base)
+    return Bridge(
+        bench.grab, bench.apply, actuators=mirror.dm_shape, max_stroke=max_stroke / abs(scale), base=bench.base
+    )
 
 
 def main():
@@ -73,8 +72,8 @@ def main():
     parser.add_argument("--mirror", required=True, help="the mirror's service")
     parser.add_argument("--channel", required=True)
     parser.add_argument("--device", type=int, default=0, help="which of the service's mirrors probes")
-    parser.add_argument("--scale", type=float, default=0.5, help="the channel's units per nm of probe")
-    parser.add_argument("--max-stroke-nm", type=float, default=300.0)
+    parser.add_argument("--scale", type=float, required=True, help="the channel's units per unit of the probes")
+    parser.add_argument("--max-stroke", type=float, required=True, help="the largest probe, in the channel's unit")
     parser.add_argument("--sockets", default=".", help="the folder for the sockets camera, mirror and command")
     parser.add_argument("--clear", action="store_true", help="only empty the channel, as after a kill")
     options = parser.parse_args()
@@ -85,7 +84,7 @@ def main():
     elif getattr(mirror, options.channel).get().any():
         sys.exit(f"The channel {options.channel} holds a shape. If that is a probe left behind, run with --clear.")
     else:
-        limits = {"device": options.device, "scale": options.scale, "max_stroke_nm": options.max_stroke_nm}
+        limits = {"device": options.device, "scale": options.scale, "max_stroke": options.max_stroke}
         bridge = make_bridge(testbed, options.camera, options.mirror, options.channel, **limits)
         bridge.serve(*(f"ipc://{options.sockets}/{name}" for name in ("camera", "mirror", "command")))
 

@@ -57,11 +57,12 @@ class TwoMirrors:
     channels = "correction", "probe"
 
     def __init__(self):
-        self.total_surface = DataStream(np.zeros(6))
+        self.total_surface, self.total_voltage = DataStream(np.zeros(6)), DataStream(np.full(6, 0.5))
         self.correction, self.probe = (DataStream(np.zeros(6), self._send) for _ in self.channels)
 
     def _send(self):
         self.total_surface.submit_data(np.clip(self.correction.get() + self.probe.get(), -20, 20))
+        self.total_voltage.submit_data(np.floor(16 * (0.5 + self.total_surface.get() / 40)) / 16)  # a coarse converter
 
     def dm_maps_to_command(self, maps):
         return maps[self.device_actuator_mask]
@@ -75,7 +76,7 @@ def test_the_catkit2_example_probes_one_mirror_on_its_own_channel():
     camera = SimpleNamespace(images=images, is_acquiring=DataStream([1]))
     testbed = SimpleNamespace(get_service={"camera": camera, "dm": mirror}.get)
     bridge = runpy.run_path(str(EXAMPLES / "catkit2_bridge.py"))["make_bridge"](
-        testbed, "camera", "dm", "probe", device=1
+        testbed, "camera", "dm", "probe", scale=0.5, max_stroke=10, device=1
     )
     push = np.array([[0, 2], [4, 6]], np.float32)
     with endpoints() as at, bridge.running(*at), Operator(at) as operator:
