@@ -172,7 +172,8 @@ class Calibrator:
         for scale in _PRIOR_SCALES if choose_prior else (self._scale,):
             sizes = self._correction.sizes * np.where(self._correction.is_background, self._level, scale)
             scaled = matrix * sizes * sizes[:, None]
-            scaled.flat[:: len(sizes) + 1] = scaled.diagonal() * (1 + 1e-11) + 1
+            scaled.flat[:: len(sizes) + 1] *= 1 + 1e-11
+            scaled += self._correction.prior_precision
             try:
                 factor = cho_factor(scaled.T, overwrite_a=True, check_finite=False)
             except np.linalg.LinAlgError:  # weights too unequal for double precision: keep what there is

@@ -35,7 +35,6 @@ def _row_sums(
     residuals: NDArray,
     carriers: NDArray,
     rows: NDArray,
-    parity: NDArray,
     products: NDArray,
 ) -> NDArray:
     """For each image row, sums along it of polynomial `products` times: each pair of columns, then column x residual.
@@ -59,11 +58,11 @@ def _row_sums(
                 vectors[1, row, x] = totals[row, y, x].imag * roots[row, y, x]
         for term in range(len(carriers)):
             for side in range(2):
-                row, twice = rows[2 * term] + side, 2.0 * parity[term] if side else 2.0
+                row = rows[2 * term] + side
                 for x in range(width):
-                    re, im, carrier = vectors[0, row, x], vectors[1, row, x], carriers[term, y, x]
-                    slopes[2 * term, side, x] = twice * (re * carrier.real + im * carrier.imag)
-                    slopes[2 * term + 1, side, x] = twice * (im * carrier.real - re * carrier.imag)
+                    re, im, carrier = vectors[0, row, x], vectors[1, row, x], carriers[term, side, y, x]
+                    slopes[2 * term, side, x] = 2 * (re * carrier.real + im * carrier.imag)
+                    slopes[2 * term + 1, side, x] = 2 * (im * carrier.real - re * carrier.imag)
         for x in range(width):
             slopes[columns - 1, 0, x] = -roots[states, y, x]
         _orthonormalise(vectors, scratch)
@@ -101,9 +100,8 @@ class Equations:
 
     def __init__(self, correction: Correction, stride: int) -> None:
         terms, states = correction.terms, len(correction.fields) + 1
-        self._carriers = np.array([term.carrier[::stride, ::stride] for term in terms])
+        self._carriers = np.array([term.carriers[:, ::stride, ::stride] for term in terms])
         self._rows = np.append(np.repeat([1 + 2 * term.pair for term in terms], 2), states)
-        self._parity = np.array([term.parity for term in terms])
         self._down, self._along = _products(correction.along_y[::stride]), _products(correction.along_x[::stride])
         column, y, x = correction.column, correction.order_y, correction.order_x
         pairs = correction.columns * (correction.columns + 1) // 2
@@ -115,6 +113,6 @@ class Equations:
 
     def normal(self, totals: NDArray, roots: NDArray, residuals: NDArray) -> tuple[NDArray, NDArray]:
         """J'J and J'r."""
-        sums = _row_sums(totals, roots, residuals, self._carriers, self._rows, self._parity, self._along)
+        sums = _row_sums(totals, roots, residuals, self._carriers, self._rows, self._along)
         moments = self._down.T @ sums.reshape(len(sums), -1)
         return moments.take(self._in_matrix), moments.take(self._in_gradient)
