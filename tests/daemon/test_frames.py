@@ -93,7 +93,8 @@ def test_cycles_are_found_in_any_shape_of_cube(tmp_path, shape):
 @pytest.mark.parametrize(("shape", "order"), [((4, 6), "cdi"), ((4, 6), "asterix"), ((24,), "asterix")])
 def test_a_missing_unprobed_frame_is_nan(tmp_path, shape, order):
     cycles = read(saved(tmp_path, CUBE[:, 0, 1:].reshape(*shape, *SHAPE)), order)
-    assert np.isnan(cycles[:, 0]).all() and np.array_equal(cycles[:, 1:], CUBE[:, 0, 1:])
+    unsaturated = np.where(BENCH.camera.saturation_counts > CUBE, CUBE, np.nan)
+    assert np.isnan(cycles[:, 0]).all() and np.allclose(cycles[:, 1:], unsaturated[:, 0, 1:], equal_nan=True)
 
 
 def test_howfsc_holds_each_wavelength_in_turn(tmp_path):
@@ -117,9 +118,20 @@ def test_a_folder_is_read_in_natural_order_with_its_exposures(tmp_path):
         hdu.writeto(tmp_path / f"frame{index}{('.fits.gz', '.FITS', '.fits.fz')[index % 3]}")
     (tmp_path / "._frame0.fits").write_text("left by macOS")
     (tmp_path / "notes.txt").write_text("cloudy")
-    assert np.array_equal(read(tmp_path), CUBE[:2, 0])
     with open_frames(tmp_path, BENCH) as frames:
+        assert np.array_equal([frames.cycle(index).counts for index in (0, 1)], CUBE[:2, 0])
         assert frames.cycle(1).brightness == [4] + [0.5] * 6
+
+
+@pytest.mark.parametrize(("name", "cards"), [("EXPTIME", {}), ("CAM_PARAMS", {"NLAM": 2}), (None, {"NLAM": 2})])
+def test_each_frame_of_a_cube_may_have_its_own_exposure(tmp_path, name, cards):
+    exposures_s = np.array([1.0] * 7 + [8, 1, 1, 2, 2, 4, 4])
+    hdus = [fits.ImageHDU(np.ones((14, *SHAPE)) * exposures_s[:, None, None]), fits.ImageHDU(exposures_s, name=name)]
+    fits.HDUList([fits.PrimaryHDU(header=fits.Header(cards)), *hdus]).writeto(tmp_path / "images.fits")
+    for peak_holds_s, counts in (2.0, 2), (None, 8):  # without EXPTIME, PEAK holds for the first frame
+        bench = replace(BENCH, camera=Camera(1e6, peak_holds_s))
+        with open_frames(tmp_path / "images.fits", bench, "howfsc", band=1) as frames:
+            assert frames[0] == pytest.approx(counts)
 
 
 def test_a_folder_may_hold_a_cycle_a_file(tmp_path):

@@ -87,8 +87,12 @@ def test_asterix(matrix, bins, factor):
 
 
 def write_howfsc(bands):
-    """Two mirrors; only the first probes."""
-    jacobian = np.concatenate([bench.model.jacobian(bench.model.region).T for bench in bands], 1) * NM_PER_VOLT
+    """Two mirrors; only the first probes. A radian of surface is twice that of optical path."""
+    per_radian = [
+        bench.model.jacobian(bench.model.region).T * bench.description.wavelength_nm / np.pi for bench in bands
+    ]
+    jacobian = np.concatenate(per_radian, 1)
+    fits.writeto("gain.fits", np.full((16, 16), NM_PER_VOLT / 2e9))
     jacobian = np.concatenate([jacobian, 3j * jacobian[::-1]])
     fits.writeto("jac.fits", np.array([jacobian.real, jacobian.imag]))
     for index, bench in enumerate(bands):
@@ -107,7 +111,8 @@ OPTICS = "--wavelength-nm 600 --sampling 3.13 --airy 0.95"
 @pytest.mark.parametrize("band", [0, 1])
 def test_howfsc_jacobian(bands, band):
     write_howfsc(bands)
-    instrument = imported(f"{HOWFSC} --mask dh1.fits --band {band} --probe-scale 2 --frame-size 48,44 {OPTICS}")
+    choices = f"--mask dh1.fits --band {band} --gain-map gain.fits --wavelength-nm {550 + 50 * band}"
+    instrument = imported(f"{HOWFSC} --probe-scale 2 --frame-size 48,44 {OPTICS} {choices}")
     assert (instrument.star_x_px, instrument.star_y_px, instrument.probe_unit) == (24, 22, "V")
     assert np.array_equal(instrument.region, bands[band].instrument.region)
     assert field_error(instrument, bands[band].field(), "frames.fits", "howfsc", band) < 0.02
@@ -123,9 +128,12 @@ def test_howfsc_probe_fields_are_turned_a_quarter(bands):
 
 def test_howfsc_mistakes_are_named(bands):
     write_howfsc(bands)
-    assert "--mask for every band" in refusal("instrument", *HOWFSC.split())
-    assert "choose one with --band" in refusal("instrument", *f"{HOWFSC} --mask dh1.fits".split())
-    assert "--wavelength-nm; --sampling; --psf" in refusal("instrument", *f"{HOWFSC} --mask dh1.fits --band 0".split())
+    assert "--gain-map" in refusal("instrument", *HOWFSC.split())
+    words = [*HOWFSC.split(), "--wavelength-nm=600", "--gain-map=gain.fits"]
+    assert "metres per volt" in refusal("instrument", *words, "--gain-map=dmrel0.fits")
+    assert "--mask for every band" in refusal("instrument", *words)
+    assert "choose one with --band" in refusal("instrument", *words, "--mask=dh1.fits")
+    assert "--sampling; --psf" in refusal("instrument", *words, "--mask=dh1.fits", "--band=0")
 
 
 def falco_variables(bands, order):
@@ -211,12 +219,12 @@ def test_camera_facts_and_a_measured_psf_are_added(bands):
 
 def test_flat_commands_are_laid_on_the_mirror_without_a_model():
     mask = np.array([[0, 1, 0], [1, 1, 1]], "u1")
-    fits.writeto("mask.fits", mask)
+    fits.writeto("mask.fits", np.array([mask, mask]))  # a plane for each mirror, as catkit2 has it
     for pair in 0, 1:
         fits.HDUList([fits.PrimaryHDU(), fits.ImageHDU(np.eye(8)[4 + pair], name="COMMAND")]).writeto(f"p{pair}.fits")
     words = f"p0.fits --from probes --probes p1.fits --actuators mask.fits --frame-size 40,30 {OPTICS}"
     instrument = imported(f"{words} --mirror 2")
-    assert instrument.fields is None and instrument.shape == (30, 40)
+    assert instrument.fields is None and instrument.shape == (30, 40) and instrument.probe_unit == ""
     assert np.argwhere(instrument.probes).tolist() == [[0, 0, 1], [1, 1, 0]]
     assert "--mirror" in refusal("instrument", *words.split())
     assert "is an input" in refusal("instrument", *words.split(), "--output", "mask.fits")

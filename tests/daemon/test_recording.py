@@ -9,8 +9,9 @@ from astropy.io import fits
 from astropy.table import Table
 
 from cdi_daemon.files.model import read_model, write_model
+from cdi_daemon.files.recorded_frames import RecordedFrames
 from cdi_daemon.protocol import Detections, Status, Tracks, rows_of
-from cdi_daemon.recording.reader import Recording, StateMeans
+from cdi_daemon.recording.reader import Recording
 from cdi_daemon.recording.replay import Replay, same_candidates
 from cdi_daemon.recording.table import GrowingTable, StoredTable
 from cdi_rtc.errors import InputError
@@ -93,7 +94,9 @@ def test_commands_settings_and_mirror_states_are_kept(night):
     assert recording.parts[-1].settings["model"].endswith("other.json") and recording.settings["model"] is None
     assert recording[0].log["probe"].tolist() == [0, 1, -1, 2, -2, 3, -3]
     assert (recording[0].log["mirror_time_ns"] <= recording[0].log["start_ns"]).all()
-    assert StateMeans(recording.path, recording.instrument)[0] == pytest.approx(np.array(recording[0].frames), abs=0.01)
+    assert RecordedFrames(recording.path, recording.instrument)[0] == pytest.approx(
+        np.array(recording[0].frames), abs=0.01
+    )
     assert recording.detections_in(3, 500)[-1] == recording.detections(min(499, len(recording) - 1))
     assert recording.latest(Status, -1).cycles <= recording[-1].number + 1
     assert any(message.tracks for message in recording.messages(Tracks))

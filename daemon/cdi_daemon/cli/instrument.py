@@ -22,6 +22,7 @@ def command(
     changes: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a description.")] = None,
     probes: Annotated[list[Path] | None, Option(help="The push commands: one file, or repeat for each pair.")] = None,
     mask: Annotated[list[Path] | None, Option(help="A Jacobian's dark hole; repeat for each band.")] = None,
+    gain_map: Annotated[Path | None, Option(help="For a howfsc Jacobian: the mirror's metres per volt.")] = None,
     band: Annotated[int | None, Option(help="Which of the model's bands, counted from 0.")] = None,
     mirror: Annotated[int, Option(min=1, max=9, help="Which mirror probes, counted from 1.")] = 1,
     actuators: Annotated[Path | None, Option(help="A mask that lays flat commands out on the mirror.")] = None,
@@ -52,8 +53,9 @@ def command(
     from cdi_daemon.files.output import check_outputs
 
     size = pair(frame_size, "--frame-size") if frame_size else None
+    wavelength_m = wavelength_nm and wavelength_nm / 1e9
     recipe = Recipe(
-        Sources(source, tuple(probes or ()), tuple(mask or ()), band, mirror),
+        Sources(source, tuple(probes or ()), tuple(mask or ()), band, mirror, gain_map, wavelength_m),
         package,
         tuple(changes or ()),
         actuators,
@@ -70,7 +72,7 @@ def command(
         facts={
             "name": name,
             "probe_unit": probe_unit,
-            "wavelength_m": wavelength_nm and wavelength_nm / 1e9,
+            "wavelength_m": wavelength_m,
             "sampling_px": sampling,
         },
         camera_facts={
@@ -94,7 +96,7 @@ def _summary(instrument: "Instrument") -> str:
 
     (height, width), camera, peak = instrument.shape, instrument.camera, abs(instrument.probes).max()
     star = f"star at ({instrument.star_x_px:g}, {instrument.star_y_px:g})"
-    commands = f"{instrument.probes.shape[1:]} commands, at most {peak:.4g} {instrument.probe_unit}"
+    commands = f"{instrument.probes.shape[1:]} commands, at most {peak:.4g} {instrument.probe_unit or '(no unit)'}"
     share = None if instrument.fields is None else Modulation.of(instrument).share
     modulated = "no model, so only --method epicx works" if share is None else f"{share:.1%} well modulated"
     images = {"dark": camera.dark_counts, "flat": camera.flat, "bad pixels": camera.bad_pixels}

@@ -3,7 +3,8 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from cdi_daemon.files.frame_orders import Layout, Order, find_layout
 from cdi_daemon.files.stacks import Stack, open_stack
 from cdi_daemon.files.workspaces import is_workspace_name
 from cdi_rtc.errors import InputError
-from cdi_rtc.instrument import Instrument, cycle_probes
+from cdi_rtc.instrument import Camera, Instrument, cycle_probes
 
 
 class Cycle(NamedTuple):
@@ -26,10 +27,26 @@ class Cycle(NamedTuple):
     brightness: Sequence[float]  # relative to the frame in which the instrument's PEAK holds
     angle_deg: float | None
 
+    def state_means(self, instrument: Instrument) -> NDArray:
+        """(states, y, x) counts, as they would be at the brightness of PEAK. A state without a frame is NaN."""
+        camera, probes, frames = instrument.camera, np.array(self.probes), np.array(self.counts, np.float32)
+        dark = 0 if camera.dark_counts is None else camera.dark_counts
+        frames[frames >= (camera.saturation_counts or np.inf)] = np.nan
+        means = np.full((instrument.states, *instrument.shape), np.nan, np.float32)
+        for mean, probe in zip(means, cycle_probes(instrument.pairs), strict=True):
+            if (chosen := probes == probe).any():
+                mean[:] = dark + (frames[chosen] - dark).sum(0) / np.array(self.brightness)[chosen].sum()
+        return means
+
+
+def timed(camera: Camera, first_exposure_s: float | None) -> Camera:
+    """Without EXPTIME, PEAK is taken to hold for the first frame's exposure, as in the live loop."""
+    return replace(camera, exposure_s=camera.exposure_s or first_exposure_s) if camera.peak_counts else camera
+
 
 @dataclass(frozen=True, eq=False)
 class Frames:
-    """The cycles of an open file or folder. Each is (states, y, x) in counts; a missing unprobed frame is NaN."""
+    """The cycles of an open file or folder. Each is (states, y, x) in counts: see `Cycle.state_means`."""
 
     instrument: Instrument
     stack: Stack
@@ -44,9 +61,15 @@ class Frames:
     def has_unprobed(self) -> bool:
         return self.layout.has_unprobed
 
+    @cached_property
+    def _camera(self) -> Camera:
+        first = self.layout.span(0)[0]
+        return timed(self.instrument.camera, self.stack.planes(first, first + 1)[1][0])
+
     def cycle(self, index: int) -> Cycle:
+        camera = self._camera  # first, since a gzipped file is slow to read backwards
         counts, exposures_s = self.stack.planes(*self.layout.span(range(len(self))[index]))
-        brightness = [self.instrument.camera.brightness(exposure_s, None) for exposure_s in exposures_s]
+        brightness = [camera.brightness(exposure_s, None) for exposure_s in exposures_s]
         probes = cycle_probes(self.instrument.pairs)[-len(counts) :]
         return Cycle(probes, counts, brightness, None if self.angles_deg is None else float(self.angles_deg[index]))
 
@@ -54,10 +77,9 @@ class Frames:
         return self.layout.cycles
 
     def __getitem__(self, index: int) -> NDArray:
-        counts = np.asarray(self.cycle(index).counts)
-        if self.has_unprobed:
-            return counts
-        return np.concatenate([np.full((1, *counts.shape[1:]), np.nan, np.float32), counts])
+        cycle = self.cycle(index)
+        as_stored = self.has_unprobed and set(cycle.brightness) == {1}
+        return np.asarray(cycle.counts) if as_stored else cycle.state_means(self.instrument)
 
     def __iter__(self) -> Iterator[NDArray]:
         return (self[index] for index in range(len(self)))

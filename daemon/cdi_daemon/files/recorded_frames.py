@@ -4,7 +4,9 @@ import filecmp
 import itertools
 from pathlib import Path
 
-from cdi_daemon.files.frames import Cycle
+from numpy.typing import NDArray
+
+from cdi_daemon.files.frames import Cycle, timed
 from cdi_daemon.recording import layout
 from cdi_daemon.recording.reader import Recording
 from cdi_rtc.errors import InputError
@@ -24,10 +26,15 @@ class RecordedFrames:
                 raise InputError(f"the instrument changes at {later}: give one part of the recording, or --instrument")
         self.instrument = instrument or self.recording.instrument
         self.paths = [file for part in parts for file in part.iterdir()]
-        self.has_unprobed = 0 in self.recording[0].log["probe"]
+        log = self.recording[0].log
+        self.has_unprobed, first_exposure_s = 0 in log["probe"], float(log["exposure_s"][0])
+        self._camera = timed(self.instrument.camera, first_exposure_s if first_exposure_s > 0 else None)
 
     def __len__(self) -> int:
         return len(self.recording)
+
+    def __getitem__(self, index: int) -> NDArray:
+        return self.cycle(index).state_means(self.instrument)
 
     def cycle(self, index: int) -> Cycle:
         stored, instrument = self.recording[index], self.instrument
@@ -41,5 +48,5 @@ class RecordedFrames:
         stated = (
             [value if value > 0 else None for value in row] for row in stored.log[["exposure_s", "flux"]].tolist()
         )
-        brightness = list(itertools.starmap(instrument.camera.brightness, stated))
+        brightness = list(itertools.starmap(self._camera.brightness, stated))
         return Cycle(probes, stored.frames, brightness, stored.angle_deg)

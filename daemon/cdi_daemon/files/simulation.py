@@ -6,11 +6,10 @@ from pathlib import Path
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from rich.console import Console
-from rich.progress import track
 
 from cdi_daemon.files.frames import write_frames
 from cdi_daemon.files.tables import write_table
+from cdi_daemon.progress import tracked
 from cdi_sim.bench import Bench
 from cdi_sim.scenes import make_scene
 from cdi_sim.sky import PLANET
@@ -27,10 +26,9 @@ def write_cycles(path: Path, bench: Bench, count: int, *, independent: bool, pla
     """Write consecutive cycles, or unrelated scenes with random planets. Returns each one's `PLANET` rows."""
     truth: list[NDArray] = []
     angles_deg: list[float] = []
-    console = Console(stderr=True)
 
     def cycles() -> Iterator[NDArray]:
-        for index in track(range(count), "Simulating", console=console, disable=not console.is_terminal):
+        for index in tracked(range(count), "Simulating"):
             if independent:
                 scene = make_scene(bench, bench.description.seed, index, planet_count=planets)
                 truth.append(scene.planets)

@@ -43,11 +43,12 @@ def open_stack(path: Path, frame_shape: tuple[int, int], frame_axes_first: bool 
         if frame_axes_first and _long_axes(image.shape)[-2:] != frame_shape:
             yield _turned(path, image.read(), frame_shape)
             return
-        angles, exposure_s = file.find("ANGLES"), _exposure_s(file, image)
+        angles, axes = file.find("ANGLES"), _counting_axes(image.shape, frame_shape, str(image))
+        exposures_s = _exposures_s(file, image, math.prod(axes))
         yield Stack(
             [path],
-            _counting_axes(image.shape, frame_shape, str(image)),
-            lambda start, stop: _planes(image, start, stop, frame_shape, exposure_s),
+            axes,
+            lambda start, stop: _planes(image, start, stop, frame_shape, exposures_s),
             None if angles is None else angles.read(),
         )
 
@@ -68,14 +69,22 @@ def _counting_axes(shape: tuple[int, ...], frame_shape: tuple[int, int], source:
     return _long_axes(shape)[:-2]
 
 
-def _exposure_s(file: FitsFile, image: Image) -> float | None:
+def _exposures_s(file: FitsFile, image: Image, frames: int) -> NDArray:
+    """Each frame's, or 0 if the file does not say. Roman's howfsc, which writes NLAM, lists them after the frames."""
+    from_howfsc = "NLAM" in file.header and len(file.images) == 2
+    if listed := file.images[1] if from_howfsc else file.find("EXPTIME"):
+        exposures_s = listed.read().ravel() if listed.size == frames else np.zeros(1)
+        if not ((exposures_s > 0) & np.isfinite(exposures_s)).all():
+            raise InputError(f"{listed} must list a positive exposure for each of the {frames} frames")
+        return exposures_s
     stated = (number_in(header, key) for key in _EXPOSURE_KEYWORDS for header in (image.header, file.header))
-    return next((seconds for seconds in stated if seconds is not None and 0 < seconds < np.inf), None)
+    return np.broadcast_to(next((seconds for seconds in stated if seconds and 0 < seconds < np.inf), 0.0), frames)
 
 
-def _planes(image: Image, start: int, stop: int, frame_shape: tuple[int, int], exposure_s: float | None) -> Planes:
+def _planes(image: Image, start: int, stop: int, frame_shape: tuple[int, int], exposures_s: NDArray) -> Planes:
     pixels = math.prod(frame_shape)
-    return image.values(start * pixels, stop * pixels).reshape(-1, *frame_shape), [exposure_s] * (stop - start)
+    frames = image.values(start * pixels, stop * pixels).reshape(-1, *frame_shape)
+    return frames, [seconds or None for seconds in exposures_s[start:stop].tolist()]
 
 
 def _turned(path: Path, cube: NDArray, frame_shape: tuple[int, int]) -> Stack:
@@ -109,7 +118,7 @@ def _folder(folder: Path, frame_shape: tuple[int, int]) -> Stack:
             if _counting_axes(image.shape, frame_shape, str(image)) != axes:
                 raise InputError(f"{image} has shape {image.shape}, unlike {paths[0].name} in the same folder")
             span = max(start - index * each, 0), min(stop - index * each, each)
-            return _planes(image, *span, frame_shape, _exposure_s(file, image))
+            return _planes(image, *span, frame_shape, _exposures_s(file, image, each))
 
     def planes(start: int, stop: int) -> Planes:
         parts = [part(index, start, stop) for index in range(start // each, -(-stop // each))]

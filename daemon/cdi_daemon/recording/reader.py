@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from cdi_daemon.cycle import FRAME_LOG, Cycle, Recipe
 from cdi_daemon.files.fits_stream import plain_text
@@ -24,7 +23,7 @@ from cdi_daemon.recording.table import StoredTable
 from cdi_rtc.detector import DetectorSettings
 from cdi_rtc.errors import InputError
 from cdi_rtc.estimator import FAULT_BYTES, Calibration, search_window, uncalibrated
-from cdi_rtc.instrument import Instrument, cycle_probes
+from cdi_rtc.instrument import Instrument
 from cdi_rtc.model import Model
 from cdi_rtc.results import CANDIDATE
 
@@ -186,28 +185,3 @@ class Recording:
             if notes and earlier.run == part.run:
                 return msgspec.convert(notes[-1].content, kind)
         return None
-
-
-class StateMeans:
-    """A recording's cycles as a frames file holds them: (states, y, x) counts, at the brightness of `PEAK`."""
-
-    def __init__(self, path: Path, instrument: Instrument) -> None:
-        self._recording, self._instrument = Recording(path), instrument
-
-    def __len__(self) -> int:
-        return len(self._recording)
-
-    def __getitem__(self, index: int) -> NDArray:
-        cycle, instrument = self._recording[index], self._instrument
-        if (cycle.frames[0].shape, cycle.log["probe"].max()) != (instrument.shape, instrument.pairs):
-            raise InputError(f"{self._recording.path} has other frames or probes than the instrument")
-        dark = 0 if instrument.camera.dark_counts is None else instrument.camera.dark_counts
-        frames, means = (
-            np.array(cycle.frames, np.float32),
-            np.full((instrument.states, *instrument.shape), np.nan, "f4"),
-        )
-        frames[frames >= (instrument.camera.saturation_counts or np.inf)] = np.nan
-        for mean, probe in zip(means, cycle_probes(instrument.pairs), strict=True):
-            if (chosen := cycle.log["probe"] == probe).any():
-                mean[:] = dark + (frames[chosen] - dark).sum(0) / cycle.log["brightness"][chosen].sum()
-        return means

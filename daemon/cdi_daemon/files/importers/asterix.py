@@ -36,7 +36,7 @@ def import_asterix(sources: Sources) -> Draft:
     odd, region = _unbinned(odd, np.linalg.matrix_rank(matrix, rtol=_TRUNCATED) == 2, int(side_px))
     probes = commands_for(len(odd), sources.probes) * _NM_PER_EXPORTED_UNIT
     middle_px = (side_px - 1) / 2
-    return Draft(probes, pair_fields(odd), region, middle_px, middle_px, wavelength_m, sampling_px)
+    return Draft(probes, pair_fields(odd), region, middle_px, middle_px, wavelength_m, sampling_px, probe_unit="nm")
 
 
 def _per_pixel(stored: NDArray, sources: Sources) -> NDArray:

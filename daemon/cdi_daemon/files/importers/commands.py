@@ -7,8 +7,22 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cdi_daemon.files.fits import open_fits
+from cdi_daemon.files.fits import FitsFile, Image, open_fits
+from cdi_daemon.files.fits_stream import plain_text
 from cdi_rtc.errors import InputError
+
+
+def _commands_in(file: FitsFile) -> Image:
+    return file.find("COMMAND") or file.find("PROBES") or file.image()
+
+
+def stated_unit(paths: Sequence[Path]) -> str:
+    """The BUNIT that all these files of commands have, or else none."""
+    units = set()
+    for path in paths:
+        with open_fits(path) as file:
+            units.add(plain_text(str(_commands_in(file).header.get("BUNIT") or "")))
+    return units.pop() if len(units) == 1 else ""
 
 
 def read_commands(paths: Sequence[Path]) -> NDArray:
@@ -16,7 +30,7 @@ def read_commands(paths: Sequence[Path]) -> NDArray:
     images = []
     for path in paths:
         with open_fits(path) as file:
-            images.append((file.find("COMMAND") or file.find("PROBES") or file.image()).read().squeeze())
+            images.append(_commands_in(file).read().squeeze())
     if len({image.shape for image in images}) > 1:
         raise InputError(f"the probes differ in shape: {', '.join(str(image.shape) for image in images)}")
     commands = np.array(images[0] if len(images) == 1 else images, float)
@@ -37,7 +51,9 @@ def commands_for(pairs: int, paths: Sequence[Path]) -> NDArray:
 
 
 def on_actuators(commands: NDArray, actuators: NDArray, mirror: int) -> NDArray:
-    """Flat commands as maps, through a mask that is read row by row. They may hold several mirrors in turn."""
+    """Flat commands as maps, through a mask that is read row by row. Both may hold several mirrors in turn."""
+    planes = actuators.reshape(-1, *actuators.shape[-2:])
+    actuators = planes[min(mirror, len(planes)) - 1]
     flat, count = commands.reshape(len(commands), -1), np.count_nonzero(actuators)
     if not count or flat.shape[1] % count or flat.shape[1] < mirror * count:
         raise InputError(f"--actuators marks {count} actuators, which does not fit commands of {flat.shape[1]}")

@@ -27,6 +27,8 @@ class Sources:
     masks: tuple[Path, ...] = ()
     band: int | None = None
     mirror: int = 1
+    gain_map: Path | None = None
+    wavelength_m: float | None = None
 
     def band_among(self, bands: int) -> int:
         if self.band is None and bands > 1:
@@ -49,7 +51,7 @@ class Draft:
     sampling_px: float | None = None
     psf: NDArray | None = None
     camera: Camera = field(default_factory=Camera)
-    probe_unit: str = "nm"
+    probe_unit: str = ""  # unknown, so no mirror is driven until the user states a limit
     name: str = ""
 
     @classmethod

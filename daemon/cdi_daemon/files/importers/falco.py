@@ -25,7 +25,10 @@ def import_falco(sources: Sources) -> Draft:
     probes, region = _probes(saved, sources, band), _dark_hole(saved, sources)
     commands = (probes.swapaxes(1, 2) if matlab else probes).reshape(len(probes), -1)
     if (controlled := saved.find(f"mp.dm{sources.mirror}.act_ele")) is not None:
-        commands = commands.take(controlled.astype(int).ravel() - matlab, axis=1, mode="clip")
+        controlled = controlled.astype(int).ravel() - matlab
+        if controlled.min() < 0 or controlled.max() >= commands.shape[1]:
+            raise InputError(f"act_ele names actuators that the probes, of {probes.shape[1:]}, do not have")
+        commands = commands[:, controlled]
     if jacobian.ndim != 3 or jacobian.shape[:2] != (region.sum(), commands.shape[1]):
         raise InputError(
             f"the Jacobian is {jacobian.shape}, but the dark hole has {region.sum()} pixels and the probes "

@@ -8,6 +8,8 @@ from cdi_daemon.files.importers.commands import commands_for, read_commands
 from cdi_daemon.files.importers.draft import Draft, Sources, pair_fields
 from cdi_rtc.errors import InputError
 
+_MOST_METRES_PER_VOLT = 1e-4  # a map in nanometres is far above it
+
 
 def import_howfsc(sources: Sources) -> Draft:
     masks = [read_image(path, 2) != 0 for path in sources.masks]
@@ -22,7 +24,7 @@ def _from_jacobian(image: Image, masks: list[NDArray], sources: Sources) -> tupl
     """(real and imaginary, actuators of each mirror in turn, pixels of each band in turn), all row by row."""
     if not (masks and sources.probes):
         raise InputError("a howfsc Jacobian needs --probes for each dmrel file and --mask for each band's dark hole")
-    commands = read_commands(sources.probes)
+    commands = _in_radians(read_commands(sources.probes), sources)
     commands = commands.reshape(len(commands), -1)
     parts, actuators, pixels = image.shape
     starts = np.cumsum([0, *map(np.count_nonzero, masks)])
@@ -39,6 +41,18 @@ def _from_jacobian(image: Image, masks: list[NDArray], sources: Sources) -> tupl
     odd = np.zeros((len(commands), *masks[band].shape), complex)
     odd[:, masks[band]] = values
     return odd, masks[band]
+
+
+def _in_radians(volts: NDArray, sources: Sources) -> NDArray:
+    """The Jacobian is per radian of the mirror's surface, at each band's own wavelength."""
+    if not (sources.gain_map and sources.wavelength_m):
+        raise InputError(
+            "howfsc's Jacobian is per radian, not per volt: give the mirror's --gain-map and --wavelength-nm"
+        )
+    metres_per_volt = read_image(sources.gain_map, 2)
+    if metres_per_volt.shape != volts.shape[1:] or not 0 < abs(metres_per_volt).max() < _MOST_METRES_PER_VOLT:
+        raise InputError(f"{sources.gain_map} must hold metres per volt for {volts.shape[1:]} actuators")
+    return 2 * np.pi / sources.wavelength_m * metres_per_volt * volts
 
 
 def _from_amplitude_and_phase(image: Image, masks: list[NDArray], sources: Sources) -> tuple[NDArray, NDArray]:

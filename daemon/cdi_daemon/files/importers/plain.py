@@ -3,7 +3,7 @@
 import numpy as np
 
 from cdi_daemon.files.fits import read_image
-from cdi_daemon.files.importers.commands import commands_for, read_commands
+from cdi_daemon.files.importers.commands import commands_for, read_commands, stated_unit
 from cdi_daemon.files.importers.draft import Draft, Sources
 from cdi_rtc.errors import InputError
 
@@ -16,8 +16,10 @@ def import_fields(sources: Sources) -> Draft:
     bands = stored.reshape(-1, *stored.shape[-4:])
     real, imaginary = np.nan_to_num(bands[sources.band_among(len(bands))]).swapaxes(0, 1)
     fields, (rows, columns) = real + 1j * imaginary, stored.shape[-2:]
-    return Draft(commands_for(len(fields) // 2, sources.probes), fields, fields.any(0), columns // 2, rows // 2)
+    probes = commands_for(len(fields) // 2, sources.probes)
+    return Draft(probes, fields, fields.any(0), columns // 2, rows // 2, probe_unit=stated_unit(sources.probes))
 
 
 def import_probes(sources: Sources) -> Draft:
-    return Draft(read_commands([sources.model, *sources.probes]))
+    paths = [sources.model, *sources.probes]
+    return Draft(read_commands(paths), probe_unit=stated_unit(paths))

@@ -8,7 +8,7 @@ import numpy as np
 from cdi_daemon.files.fits import is_fits_name, read_image
 from cdi_daemon.files.importers import calibrations
 from cdi_daemon.files.importers.asterix import import_asterix
-from cdi_daemon.files.importers.commands import commands_for, on_actuators
+from cdi_daemon.files.importers.commands import commands_for, on_actuators, stated_unit
 from cdi_daemon.files.importers.draft import Draft, Sources
 from cdi_daemon.files.importers.falco import import_falco
 from cdi_daemon.files.importers.howfsc import import_howfsc
@@ -51,7 +51,7 @@ class Recipe:
 
     @property
     def inputs(self) -> list[Path | None]:
-        files = [self.actuators, self.psf, self.region, self.dark, self.flat, self.bad_pixels]
+        files = [self.sources.gain_map, self.actuators, self.psf, self.region, self.dark, self.flat, self.bad_pixels]
         return [self.sources.model, *self.sources.probes, *self.sources.masks, *files]
 
 
@@ -62,8 +62,7 @@ def build_instrument(recipe: Recipe) -> Instrument:
     if recipe.probe_scale != 1:
         draft = draft.with_probes_scaled(recipe.probe_scale)
     if recipe.actuators:
-        mask = read_image(recipe.actuators, 2)
-        draft = replace(draft, probes=on_actuators(draft.probes, mask, recipe.sources.mirror))
+        draft = replace(draft, probes=on_actuators(draft.probes, read_image(recipe.actuators), recipe.sources.mirror))
     size = recipe.frame_size_px
     draft = draft.in_frame((size[1], size[0]) if size else None, recipe.star_px)
     return _with_region(_with_camera(_with_psf(draft, recipe), recipe).finished(), recipe)
@@ -89,8 +88,10 @@ def _source(recipe: Recipe) -> Draft:
         from cdi_sim.bench import Bench
 
         instrument = Bench(read_description(str(sources.model), recipe.changes)).instrument
-    probes = commands_for(instrument.pairs, sources.probes) if sources.probes else instrument.probes
-    return replace(Draft.of(instrument), probes=probes)
+    if not sources.probes:
+        return Draft.of(instrument)
+    probes = commands_for(instrument.pairs, sources.probes)
+    return replace(Draft.of(instrument), probes=probes, probe_unit=stated_unit(sources.probes))
 
 
 def _with_psf(draft: Draft, recipe: Recipe) -> Draft:
