@@ -18,7 +18,7 @@ from cdi_rtc.trees import Forest, Tree
 
 FORMAT = "cdi-daemon model"
 VERSION = 1
-MAX_MODEL_BYTES = 64 * 2**20
+MAX_MODEL_BYTES = 2**28  # room for the most trees, all of the greatest depth
 MAX_FEATURES = 50_000
 
 Method = Literal["default", "epicx"]
@@ -115,7 +115,7 @@ class _Stored(msgspec.Struct):
 
 def parse_model(text: str | bytes) -> Model:
     if len(text) > MAX_MODEL_BYTES:
-        raise InputError(f"a model may hold at most {MAX_MODEL_BYTES // 2**20} MB")
+        raise InputError(f"a model may hold at most {MAX_MODEL_BYTES // 2**20} MiB")
     try:
         header = msgspec.json.decode(text, type=_Header)
         if header.format != FORMAT:

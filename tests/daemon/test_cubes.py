@@ -54,14 +54,21 @@ def test_angles_as_people_save_them(tmp_path, text):
         ("angle_start,angle_end\n3,4\n5,6\n", "which column"),
         ("angle\n(1.5)\n2.5\n3.5\n", "line 2 "),
         ("frame,mjd,angle\n1,5.5,\n2,5.6,\n", "which column"),
+        ("frame,angle\n0,n/a\n1,2.5\n2,3.5\n", "line 2 .* 'n/a'"),
+        ("frame,angle\n0,\n1,\n2,\n", "line 2 "),
+        ("frame,file\n0,a\n1,b\n2,c\n", "which column"),
         ("1\0\n\0", "UTF-8"),
         ("1\n" * MAX_TEXT_BYTES, "limit"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_doubtful_angles_are_refused(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         read_angles(written(tmp_path / "angles.txt", text))
+
+
+def test_whole_angles_are_not_taken_for_row_numbers(tmp_path):
+    assert read_angles(written(tmp_path / "a.csv", "angle,airmass\n0,1.1\n1,1.2\n2,1.3\n")).tolist() == [0, 1, 2]
 
 
 def test_angles_in_fits_images_and_tables(tmp_path):

@@ -61,9 +61,10 @@ def test_an_instrument_may_lack_fields_and_camera(tmp_path):
         (lambda hdus: hdus[0].header.set("CDIVERS", 2), "version 2"),
         (lambda hdus: hdus[0].header.remove("STAR_X"), "lacks STAR_X"),
         (lambda hdus: hdus[0].header.set("PEAK", "high"), "PEAK .* must be a number"),
+        (lambda hdus: hdus[0].header.set("WAVELEN", 575), "575 m"),
         (lambda hdus: hdus[0].header.set("GAIN", -1), "GAIN must be a positive"),
         (lambda hdus: hdus.pop(hdus.index_of("PSF")), "no image extension PSF"),
-        (lambda hdus: setattr(hdus["FIELDS"], "data", hdus["FIELDS"].data[:, 0]), "4 axes"),
+        (lambda hdus: setattr(hdus["FIELDS"], "data", hdus["FIELDS"].data[:, 0]), r"2 x pairs, 2, y, x"),
         (lambda hdus: setattr(hdus["DARK"], "data", np.ones((3, 3))), r"DARK is \(3, 3\)"),
     ],
 )
@@ -132,6 +133,16 @@ def test_each_frame_of_a_cube_may_have_its_own_exposure(tmp_path, name, cards):
         bench = replace(BENCH, camera=Camera(1e6, peak_holds_s))
         with open_frames(tmp_path / "images.fits", bench, "howfsc", band=1) as frames:
             assert frames[0] == pytest.approx(counts)
+
+
+@pytest.mark.parametrize("images", [CUBE[:, 0], CUBE[:, 0].reshape(-1, *SHAPE)], ids=["cycles", "frames"])
+def test_images_appended_to_one_file_are_all_read(tmp_path, images):
+    for image in images:
+        fits.append(tmp_path / "a.fits", image)
+    fits.append(tmp_path / "a.fits", 0 * image, fits.Header({"EXTNAME": "ERR"}))
+    assert np.array_equal(read(tmp_path / "a.fits"), CUBE[:, 0])
+    with pytest.raises(InputError, match="several extensions"):
+        read(tmp_path)
 
 
 def test_a_folder_may_hold_a_cycle_a_file(tmp_path):

@@ -32,6 +32,12 @@ def test_a_table_with_no_rows_keeps_its_columns(tmp_path, name):
     assert (len(table), tuple(table.colnames)) == (0, DETECTION.names)
 
 
+@pytest.mark.parametrize("text", ["X_PX;Label\r\n1,5;Planet\r\n;\r\n", "sep=\t\nx_px\tlabel\n1.5\tplanet\n"])
+def test_a_table_may_have_been_through_a_spreadsheet(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text, newline="")
+    assert read_table(tmp_path / "t.csv")["x_px", "label"].as_array().tolist() == [(1.5, "planet")]
+
+
 def test_truth_values_survive_fits(tmp_path):
     write_table(tmp_path / "t.fits", np.array([(True,), (False,)], [("found", "?")]), {})
     assert read_table(tmp_path / "t.fits")["found"].tolist() == [True, False]

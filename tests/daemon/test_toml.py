@@ -45,13 +45,15 @@ def test_paths_start_from_the_files_folder(tmp_path):
         (b"[[loop.ghosts]]\nradus = 1", "nearest valid key is 'loop.ghosts.radius_px'"),
         (b"[loop]\nbudget_s = 'soon'", "loop.budget_s"),
         (b"[loop]\nbudget_s = 1,5", "line 2"),
+        (b'model = ""', "file name"),
+        ("model =\xa0'a'".encode(), "no-break spaces"),
         (b"model = 3", "model"),
         ("model = 'a'".encode("utf-16"), "save it as UTF-8"),
         (b"a = " + b"[" * 5000, "nested too deeply"),
         (b"#" * 2**21, "limit"),
         (b"", "empty"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_mistakes_are_refused_by_name(tmp_path, content, cause):
     with pytest.raises(InputError, match=cause):

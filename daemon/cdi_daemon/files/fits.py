@@ -25,6 +25,7 @@ from cdi_rtc.errors import InputError
 MAX_EXTENSIONS = 1000
 MAX_VALUES = 2**30  # held in memory at once; a streamed file may be of any length
 
+_PIECE_VALUES = 2**22  # converted at a time, so that a large image is held only once
 _STORED_TYPES = {8: "u1", 16: ">i2", 32: ">i4", 64: ">i8", -32: ">f4", -64: ">f8"}
 
 
@@ -82,11 +83,21 @@ class Image:
         if stop - start > MAX_VALUES:
             raise InputError(f"{self} has shape {self.shape}; the limit is {MAX_VALUES:,} values")
         with _naming_damage(self.path):
-            if self._tiles:
-                return self._scaled(self._tiles.values(start, stop))
-            self._file.seek(self._start + start * self._stored.itemsize)
-            stored = self._file.read((stop - start) * self._stored.itemsize)
-            return self._scaled(np.frombuffer(stored, self._stored, stop - start))
+            if stop - start <= _PIECE_VALUES:
+                return self._piece(start, stop)
+            first = self._piece(start, start + _PIECE_VALUES)
+            values = np.empty(stop - start, first.dtype)
+            for at in range(start, stop, _PIECE_VALUES):
+                piece = first if at == start else self._piece(at, min(at + _PIECE_VALUES, stop))
+                values[at - start : at - start + len(piece)] = piece
+            return values
+
+    def _piece(self, start: int, stop: int) -> NDArray:
+        if self._tiles:
+            return self._scaled(self._tiles.values(start, stop))
+        self._file.seek(self._start + start * self._stored.itemsize)
+        stored = self._file.read((stop - start) * self._stored.itemsize)
+        return self._scaled(np.frombuffer(stored, self._stored, stop - start))
 
     def _scaled(self, stored: NDArray) -> NDArray:
         scale, zero = self.header.get("BSCALE", 1), self.header.get("BZERO", 0)
@@ -125,8 +136,9 @@ class FitsFile:
         return found
 
     def number(self, keyword: str) -> float | None:
-        """A number in the primary header, or None if it is absent or has no value."""
-        number = number_in(self.header, keyword)
+        """A number in the primary header or else the main image's, where fpack moves it. None if neither has it."""
+        header = self.image().header if self.images and keyword not in self.header else self.header
+        number = number_in(header, keyword)
         if number is not None and math.isnan(number):
             raise InputError(f"{keyword} in {self.path} must be a number")
         return number

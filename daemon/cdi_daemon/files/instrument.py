@@ -1,18 +1,21 @@
 """The instrument file: one band of one bench, as FITS."""
 
+import math
 from pathlib import Path
 
 import numpy as np
 from astropy.io import fits
 from numpy.typing import NDArray
 
-from cdi_daemon.files.fits import FitsFile, open_fits
+from cdi_daemon.files.fits import FitsFile, open_fits, without_spare_axes
 from cdi_daemon.files.fits_stream import header_text, plain_text
 from cdi_daemon.files.output import replacing
 from cdi_rtc.errors import InputError
-from cdi_rtc.instrument import MAX_SIDE_PX, Camera, Instrument
+from cdi_rtc.instrument import MAX_PAIRS, MAX_SIDE_PX, Camera, Instrument
 
 VERSION = 1
+MAX_SAMPLING_PX = 100
+MAX_ACTUATORS = 2**16
 
 _GEOMETRY = {
     "WAVELEN": ("wavelength_m", "[m]"),
@@ -41,11 +44,15 @@ def instrument_in(file: FitsFile) -> Instrument:
     geometry: dict = {name: file.number(keyword) for keyword, (name, _) in _GEOMETRY.items()}
     if missing := [keyword for keyword, (name, _) in _GEOMETRY.items() if geometry[name] is None]:
         raise InputError(f"{file.path} lacks {' and '.join(missing)} in its primary header")
-    if max((region := file.image("REGION")).shape) > MAX_SIDE_PX:
-        raise InputError(f"{region} is {region.shape}; the limit is {MAX_SIDE_PX} pixels a side")
+    check_optics(geometry["wavelength_m"], geometry["sampling_px"], f"{file.path}: ")
+    region, probes = file.image("REGION"), file.image("PROBES")
+    for image in region, file.image("PSF"):
+        if max(image.shape) > MAX_SIDE_PX:
+            raise InputError(f"{image} is {image.shape}; the limit is {MAX_SIDE_PX} pixels a side")
+    if math.prod(without_spare_axes(probes.shape, 3)[1:]) > MAX_ACTUATORS:
+        raise InputError(f"{probes} is {probes.shape}; the limit is {MAX_ACTUATORS:,} actuators")
     camera: dict = {name: file.number(keyword) for keyword, (name, _) in _CAMERA.items()}
     camera |= {name: image.read(2) for key, name in _CAMERA_IMAGES.items() if (image := file.find(key))}
-    probes = file.image("PROBES")
     parts: dict = {
         "probes": probes.read(3),
         "probe_unit": plain_text(str(probes.header.get("BUNIT") or "")),
@@ -58,6 +65,14 @@ def instrument_in(file: FitsFile) -> Instrument:
         return Instrument(camera=Camera(**camera), **(parts | geometry))
     except InputError as error:
         raise InputError(f"{file.path}: {error}") from None
+
+
+def check_optics(wavelength_m: float | None, sampling_px: float | None, source: str = "") -> None:
+    """A wavelength in the wrong unit would also lift the default limit on the mirror's stroke."""
+    if wavelength_m is not None and not 1e-8 <= wavelength_m <= 1e-4:
+        raise InputError(f"{source}the wavelength is {wavelength_m:g} m, but must be from 10 nm to 100 um")
+    if sampling_px is not None and not 0 < sampling_px <= MAX_SAMPLING_PX:
+        raise InputError(f"{source}the sampling must be above 0 and at most {MAX_SAMPLING_PX} pixels per lambda/D")
 
 
 def _check_version(file: FitsFile) -> None:
@@ -73,10 +88,16 @@ def _check_version(file: FitsFile) -> None:
 def _fields(file: FitsFile) -> NDArray | None:
     if (image := file.find("FIELDS")) is None:
         return None
-    parts = image.read(4)
-    if parts.shape[1] != 2:
-        raise InputError(f"{image} must be (2 x pairs, 2, y, x), real then imaginary part, not {image.shape}")
-    return parts[:, 0] + 1j * parts[:, 1]
+    shape = without_spare_axes(image.shape, 4)
+    if len(shape) != 4 or shape[1] != 2 or shape[0] > 2 * MAX_PAIRS or max(shape) > MAX_SIDE_PX:
+        raise InputError(
+            f"{image} must be (2 x pairs, 2, y, x), real then imaginary part, with at most {MAX_PAIRS} pairs "
+            f"and {MAX_SIDE_PX} pixels a side, not {image.shape}"
+        )
+    fields = np.empty((shape[0], *shape[2:]), np.complex64)
+    for state, field in enumerate(fields):  # one at a time, so that they are held only once
+        field.real, field.imag = image.values(2 * state * field.size, 2 * (state + 1) * field.size).reshape(shape[1:])
+    return fields
 
 
 def instrument_hdus(instrument: Instrument) -> fits.HDUList:

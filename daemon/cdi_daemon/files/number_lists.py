@@ -4,6 +4,7 @@ import csv
 import re
 import unicodedata
 from collections import Counter
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ MAX_TEXT_BYTES = 2**22
 MAX_COLUMNS = 200
 
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|[-+]?inf", re.IGNORECASE)
-_DECORATION = str.maketrans({"\N{MINUS SIGN}": "-", "\N{DEGREE SIGN}": " "})
+_DECORATION = str.maketrans({"\N{MINUS SIGN}": "-", "\N{DEGREE SIGN}": " ", "`": " "})
 _SEPARATORS = ";", "|", ", ", "\t", ","
 Row = tuple[int, list[str]]  # a line's number and its fields
 
@@ -51,7 +52,9 @@ def _choose(path: Path, names: list[str], numeric: list[int], pattern: str) -> i
     ):
         return numeric[0]
     if len(matches) != 1:
-        raise InputError(f"cannot tell which column of {path} is meant ({', '.join(names)[:200]}); keep just one")
+        raise InputError(
+            f"cannot tell which column of {path} is meant ({', '.join(names)[:200]}); name it, or keep it alone"
+        )
     return matches[0]
 
 
@@ -76,12 +79,17 @@ def _table(path: Path, text: str) -> tuple[list[str], list[Row]]:
     start = next(
         at
         for at, (_, fields) in enumerate(rows)
-        if layouts[at] == layout or all(layouts[at]) or (len(fields) == len(layout) and _has_decimals(fields))
+        if layouts[at] == layout or all(layouts[at]) or (len(fields) == len(layout) and _is_data(fields, layout))
     )
     titles = [fields for line in lines[: rows[start][0] - 1] if any(fields := _fields(line.lstrip("# "), separator))]
     headings = [fields for fields in titles[-2:] if len(fields) == len(layout)]  # names, and perhaps units
     names = [" ".join(words) for words in zip(*headings, strict=True)]
     return names or next(reversed(titles), []), rows[start:]
+
+
+def _is_data(fields: list[str], layout: tuple[bool, ...]) -> bool:
+    """Whether a row unlike the others is one of them with a bad cell, and not a heading such as pandas' `,0`."""
+    return _has_decimals(fields) or (bool(fields[0]) and any(map(_NUMBER.fullmatch, compress(fields, layout))))
 
 
 def _has_decimals(fields: list[str]) -> bool:
@@ -119,10 +127,11 @@ def _column(path: Path, rows: list[Row], names: list[str], pattern: str) -> tupl
     columns = [[(line, fields[at] if at < len(fields) else "") for line, fields in rows] for at in range(width)]
     numeric = [at for at, column in enumerate(columns) if any(_NUMBER.fullmatch(field) for _, field in column)]
     named = len(names) == width
-    if named or any(_has_decimals(fields) for _, fields in rows):  # else "0,5" and "1,5" may be numbers
-        numeric = [at for at in numeric if not _counts_rows(columns[at])] or numeric
-    if len(numeric) > 1 and not named:
-        raise InputError(f"line {rows[0][0]} of {path} holds several numbers. {advice}")
+    if width > 1 and (named or any(_has_decimals(fields) for _, fields in rows)):  # else "0,5" may be a number
+        wanted = [at for at in range(width) if named and re.search(pattern, names[at], re.IGNORECASE)]
+        numeric = [at for at in numeric if at in wanted or not _counts_rows(columns[at])] or wanted
+    if len(numeric) != 1 and not named:
+        raise InputError(f"line {rows[0][0]} of {path} holds several numbers, or only its row's. {advice}")
     chosen = _choose(path, names, numeric, pattern) if named else numeric[0]
     return _parsed(path, columns[chosen]), names[chosen] if named else " ".join(names)
 

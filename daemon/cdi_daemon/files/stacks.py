@@ -1,4 +1,4 @@
-"""A run of camera frames, whether it is a cube, a folder of files or an array with its frame's axes first."""
+"""A run of camera frames: a cube, a series of files or extensions, or an array with its frame's axes first."""
 
 import math
 import re
@@ -44,13 +44,33 @@ def open_stack(path: Path, frame_shape: tuple[int, int], frame_axes_first: bool 
             yield _turned(path, image.read(), frame_shape)
             return
         angles, axes = file.find("ANGLES"), _counting_axes(image.shape, frame_shape, str(image))
-        exposures_s = _exposures_s(file, image, math.prod(axes))
-        yield Stack(
-            [path],
-            axes,
-            lambda start, stop: _planes(image, start, stop, frame_shape, exposures_s),
-            None if angles is None else angles.read(),
-        )
+        series, each = _series_of(file, image), math.prod(axes)
+        exposures_s = [_exposures_s(file, image, each) for image in series]
+
+        def part(index: int, start: int, stop: int) -> Planes:
+            return _planes(series[index], start, stop, frame_shape, exposures_s[index])
+
+        axes = _long_axes((len(series), *axes))
+        yield Stack([path], axes, _joined(part, each), None if angles is None else angles.read())
+
+
+def _series_of(file: FitsFile, image: Image) -> list[Image]:
+    """The images of this shape and name, as a camera appends them. Other names are errors, flags and the like."""
+    names = ("PRIMARY", "") if image.name in ("PRIMARY", "") else (image.name,)
+    return [other for other in file.images if other.shape == image.shape and other.name in names]
+
+
+def _joined(part: Callable[[int, int, int], Planes], each: int) -> Callable[[int, int], Planes]:
+    """One run of frames from numbered parts that hold `each`."""
+
+    def planes(start: int, stop: int) -> Planes:
+        spans = ((n, start - n * each, stop - n * each) for n in range(start // each, -(-stop // each)))
+        parts = [part(n, max(first, 0), min(last, each)) for n, first, last in spans]
+        if len(parts) == 1:
+            return parts[0]
+        return np.concatenate([frames for frames, _ in parts]), [seconds for _, some in parts for seconds in some]
+
+    return planes
 
 
 def _long_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -101,27 +121,28 @@ def _natural_order(path: Path) -> list:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path.name.lower()))]
 
 
+def _only_frames_in(file: FitsFile, frame_shape: tuple[int, int]) -> Image:
+    if len(_series_of(file, image := _frames_in(file, frame_shape))) > 1:
+        raise InputError(f"{file.path} holds frames in several extensions; give it alone, not its folder")
+    return image
+
+
 def _folder(folder: Path, frame_shape: tuple[int, int]) -> Stack:
     """Files that each hold one frame, or each the same number of them."""
     paths = sorted(filter(is_fits_name, folder.glob("[!.]*")), key=_natural_order)
     if not paths:
         raise InputError(f"{folder} holds no FITS files")
     with open_fits(paths[0]) as file:
-        axes = _counting_axes(_frames_in(file, frame_shape).shape, frame_shape, str(paths[0]))
+        axes = _counting_axes(_only_frames_in(file, frame_shape).shape, frame_shape, str(paths[0]))
         has_angles = file.find("ANGLES") is not None
     each = math.prod(axes)
     angles = np.concatenate([read_image(path, extension="ANGLES").ravel() for path in paths]) if has_angles else None
 
     def part(index: int, start: int, stop: int) -> Planes:
         with open_fits(paths[index]) as file:
-            image = _frames_in(file, frame_shape)
+            image = _only_frames_in(file, frame_shape)
             if _counting_axes(image.shape, frame_shape, str(image)) != axes:
                 raise InputError(f"{image} has shape {image.shape}, unlike {paths[0].name} in the same folder")
-            span = max(start - index * each, 0), min(stop - index * each, each)
-            return _planes(image, *span, frame_shape, _exposures_s(file, image, each))
+            return _planes(image, start, stop, frame_shape, _exposures_s(file, image, each))
 
-    def planes(start: int, stop: int) -> Planes:
-        parts = [part(index, start, stop) for index in range(start // each, -(-stop // each))]
-        return np.concatenate([frames for frames, _ in parts]), [seconds for _, some in parts for seconds in some]
-
-    return Stack(paths, _long_axes((len(paths), *axes)), planes, angles)
+    return Stack(paths, _long_axes((len(paths), *axes)), _joined(part, each), angles)

@@ -20,6 +20,7 @@ from cdi_rtc.errors import InputError
 from cdi_rtc.results import CANDIDATE, Label
 
 VERSION = 1
+MAX_TEXT_BYTES = 2**28  # of a table that is read back
 
 _LABEL_NAMES = np.array([label.name for label in sorted(Label)])
 _UNIT_OF_ENDING = {"_px": "pix", "_deg": "deg", "_s": "s", "_nm": "nm", "_us": "us"}
@@ -111,13 +112,26 @@ def _fits_rows(path: Path, empty: Table, settings: Mapping[str, Any]) -> Iterato
             yield lambda rows: append(as_stored(rows))
 
 
+def _text_table(path: Path) -> Table:
+    """A CSV file may have been through a spreadsheet, in any language."""
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(f"{path} is over {MAX_TEXT_BYTES // 2**20} MiB, the limit for text; write the table as FITS")
+    lines = path.read_text(encoding="utf-8-sig").splitlines()
+    if path.suffix.lower() == ".ecsv":
+        return Table.read(lines, format="ascii.ecsv")
+    lines = [line.lower() for line in lines if line.strip(",;\t ") and not line.startswith("sep=")]
+    separator = max(",;\t", key="".join(lines[:1]).count)
+    if separator != ",":
+        lines = [line.replace(",", ".") for line in lines]
+    return Table.read(lines, format="ascii.csv", delimiter=separator)
+
+
 def read_table(path: Path) -> Table:
     """A table that `table_writer` wrote. Its `meta` holds the settings, unless it is plain CSV."""
     path = Path(path)
     try:
         if not is_fits_name(path):
-            lines = path.read_text(encoding="utf-8-sig").splitlines()
-            return Table.read(lines, format="ascii.ecsv" if path.suffix.lower() == ".ecsv" else "ascii.csv")
+            return _text_table(path)
         with open_fits(path) as file:
             hdu = next(hdu for hdu in file.hdus if isinstance(hdu, fits.BinTableHDU))
             table = Table.read(hdu, mask_invalid=False)

@@ -22,6 +22,7 @@ def read_toml(path: Path, struct: type[Struct]) -> Struct:
 
 def read_table(path: Path) -> dict[str, Any]:
     """The file's contents, unchecked: for callers that lay them over a preset before `convert`."""
+    text = ""
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
             text = file.read(MAX_CHARACTERS + 1)
@@ -35,14 +36,15 @@ def read_table(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise InputError(f"{path} is nested too deeply") from None
     except ValueError as error:
-        raise InputError(f"{path} cannot be read as TOML: {error}") from None
+        unseen = "; it holds no-break spaces, as text from a web page does" if "\xa0" in text else ""
+        raise InputError(f"{path} cannot be read as TOML: {error}{unseen}") from None
 
 
 def convert(table: dict[str, Any], struct: type[Struct], path: Path) -> Struct:
     """`table`, which came from `path`, as a `struct`. Numbers may be in quotes."""
 
     def to_path(wanted: type, value: object) -> Path:
-        if wanted is not Path or not isinstance(value, str):
+        if wanted is not Path or not isinstance(value, str) or not value.strip():
             raise TypeError("Expected a file name in quotes")
         return Path(path).parent / Path(value).expanduser()
 

@@ -20,7 +20,7 @@ def read_median(path: Path, extension: str) -> NDArray:
         stack = (file.find(extension) or file.image()).read().squeeze()
     if stack.ndim not in (2, 3):
         raise InputError(f"{path} has shape {stack.shape}: neither an image nor a stack of images")
-    return (stack if stack.ndim == 2 else np.median(stack, 0)).astype(np.float32)
+    return (stack if stack.ndim == 2 else np.median(stack, 0, overwrite_input=True)).astype(np.float32)
 
 
 def read_flat(path: Path) -> NDArray:

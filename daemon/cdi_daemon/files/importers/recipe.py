@@ -13,7 +13,7 @@ from cdi_daemon.files.importers.draft import Draft, Sources
 from cdi_daemon.files.importers.falco import import_falco
 from cdi_daemon.files.importers.howfsc import import_howfsc
 from cdi_daemon.files.importers.plain import import_fields, import_probes
-from cdi_daemon.files.instrument import read_instrument
+from cdi_daemon.files.instrument import check_optics, read_instrument
 from cdi_daemon.files.workspaces import is_workspace_name
 from cdi_rtc.errors import InputError
 from cdi_rtc.instrument import Instrument
@@ -25,7 +25,6 @@ IMPORTERS = {
     "fields": import_fields,
     "probes": import_probes,
 }
-_MAX_SAMPLING_PX = 100
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,7 @@ class Recipe:
 
 def build_instrument(recipe: Recipe) -> Instrument:
     draft = replace(_source(recipe), **_given(recipe.facts))
+    check_optics(draft.wavelength_m, draft.sampling_px)
     if not 0 < abs(recipe.probe_scale) < np.inf:
         raise InputError(f"--probe-scale must be a number other than 0, not {recipe.probe_scale}")
     if recipe.probe_scale != 1:
@@ -97,8 +97,6 @@ def _source(recipe: Recipe) -> Draft:
 def _with_psf(draft: Draft, recipe: Recipe) -> Draft:
     if draft.sampling_px is None:
         return replace(draft, psf=np.ones(0)) if recipe.psf or recipe.airy_stop else draft  # only the sampling is amiss
-    if not 0 < draft.sampling_px <= _MAX_SAMPLING_PX:
-        raise InputError(f"the sampling must be above 0 and at most {_MAX_SAMPLING_PX} pixels per lambda/D")
     if recipe.airy_stop is None:
         return replace(draft, psf=calibrations.read_psf(recipe.psf, draft.sampling_px)) if recipe.psf else draft
     if recipe.psf or not 0.2 <= recipe.airy_stop <= 1:
