@@ -168,7 +168,7 @@ def false(runs: int) -> bool:
         "frozen or drifting, 3,000 cycles each": (long_runs, 3000),
         "random instruments, 100 cycles each": ([planet_free(seed) for seed in range(runs)], 100),
     }
-    allowed, met = DetectorSettings().false_planets_per_cycle, True
+    allowed, met = DetectorSettings().false_planet_rate, True
     print(f"\nPlanet-free runs; {allowed} false tracks are allowed in each")
     for name, (descriptions, length) in campaigns.items():
         count = cycles = 0

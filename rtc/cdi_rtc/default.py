@@ -129,7 +129,7 @@ class DefaultDetector:
             model.check(instrument, self.feature_names)
             cells = instrument.region.sum() / instrument.fwhm_px**2
             crowding = 1 if model.suits else max(cells / TYPICAL_CELLS, 1)
-            self._threshold = model.threshold(settings.false_planets_per_cycle / crowding)
+            self._threshold = model.threshold(settings.false_planet_rate / crowding)
         self._bounds = _trained_bounds(model)
         self._described = np.empty((0, len(features.NAMES)), np.float32)
         self.begin()

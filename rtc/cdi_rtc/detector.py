@@ -10,25 +10,28 @@ from cdi_rtc.camera import Exposures
 from cdi_rtc.errors import InputError
 from cdi_rtc.results import Maps
 
-_MOST_FALSE_PLANETS = 10
+_USUAL_FALSE_PLANETS, _MOST_FALSE_PLANETS = 0.01, 10
 _MOST_GHOSTS = 1000
 
 
 @dataclass(frozen=True)
 class DetectorSettings:
-    false_planets_per_cycle: float = 0.01
+    false_planets_per_cycle: float | None = None  # None: the usual rate, or for EPICX the paper's threshold
     self_calibration: bool = True
     ghosts: tuple[tuple[float, float, float], ...] = ()  # x, y and radius in pixels; never labelled `planet`
 
     def __post_init__(self) -> None:
-        if not 0 < self.false_planets_per_cycle <= _MOST_FALSE_PLANETS:
-            rate = self.false_planets_per_cycle
+        if not 0 < (rate := self.false_planet_rate) <= _MOST_FALSE_PLANETS:
             raise InputError(f"false_planets_per_cycle must be positive and at most {_MOST_FALSE_PLANETS}, not {rate}")
         if len(self.ghosts) > _MOST_GHOSTS:
             raise InputError(f"ghosts lists {len(self.ghosts)} places; the limit is {_MOST_GHOSTS}")
         for ghost in self.ghosts:
             if not (all(map(math.isfinite, ghost)) and ghost[2] > 0):
                 raise InputError(f"each of ghosts must be a finite x, y and positive radius, not {ghost}")
+
+    @property
+    def false_planet_rate(self) -> float:
+        return _USUAL_FALSE_PLANETS if self.false_planets_per_cycle is None else self.false_planets_per_cycle
 
 
 class Detector(Protocol):

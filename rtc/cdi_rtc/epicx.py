@@ -39,7 +39,7 @@ def redundant(rows: NDArray, among: NDArray, instrument: Instrument) -> NDArray:
 def _threshold(model: Model, settings: DetectorSettings) -> float:
     """The paper's threshold, that of the best F0.5, unless the user chose a rate of false planets."""
     rate = settings.false_planets_per_cycle
-    return model.best_threshold if rate == DetectorSettings().false_planets_per_cycle else model.threshold(rate)
+    return model.best_threshold if rate is None else model.threshold(rate)
 
 
 class EpicxDetector:

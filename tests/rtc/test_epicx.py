@@ -10,6 +10,7 @@ from cdi_rtc.epicx import EpicxDetector, redundant
 from cdi_rtc.epicx_features import patch_px
 from cdi_rtc.errors import InputError
 from cdi_rtc.instrument import cycle_probes, state_index
+from cdi_rtc.model import Decision
 from cdi_rtc.pipeline import Pipeline
 from cdi_rtc.psf import point_source
 from cdi_rtc.results import CANDIDATE, Label
@@ -153,6 +154,14 @@ def test_a_ghost_is_never_a_planet(bench, frames):
 
 def test_a_chosen_rate_of_false_planets_moves_the_threshold(bench, frames):
     assert len(planets(run(trained(bench.instrument, false_planets_per_cycle=10), frames))) > 2
+
+
+def test_a_chosen_rate_holds_even_if_it_is_the_default_methods(bench, frames):
+    """Here F0.5 is best where every candidate passes, and the rate asked for lets none pass."""
+    model = trained_model()
+    model = replace(model, decision=Decision(log_odds=(1e3,), false_per_scene=(0.01,), slope=1e-3, best_log_odds=-30))
+    usual, chosen = (EpicxDetector(bench.instrument, model, DetectorSettings(rate)) for rate in (None, 0.01))
+    assert len(planets(run(usual, frames))) > 2 and len(planets(run(chosen, frames))) == 0
 
 
 def test_only_the_best_of_neighbours_is_kept(bench):

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from cdi_daemon.cli import _scenes as shared
-from cdi_rtc.errors import InputError
 
 if TYPE_CHECKING:
     from cdi_models.classifier.outcomes import Outcomes
@@ -57,12 +56,10 @@ def command(
     from cdi_models.classifier.scenes import Split
     from cdi_rtc.detector import DetectorSettings
 
-    if false_planets_per_cycle is not None and not 0 < false_planets_per_cycle < float("inf"):
-        raise InputError(f"--false-planets-per-cycle must be above 0, not {false_planets_per_cycle}")
+    settings = DetectorSettings(false_planets_per_cycle)
     check_outputs(evaluation_paths(output) if output else [], [model_path, instrument, frames])
     model = read_model(model_path)
     source = shared.scene_source(bench, changes, instrument, frames, contrast, seed, model)
-    settings = DetectorSettings(false_planets_per_cycle) if false_planets_per_cycle else DetectorSettings()
     with shared.campaign_for(output and output / "evaluation", workers, scheduler) as campaign:
         outcomes = model_outcomes(model, source.batches(Split.test, scenes), campaign, settings=settings)
         _print(outcomes)

@@ -20,7 +20,7 @@ _GROWTH_BETWEEN_LOOKS = 1 / 8
 
 
 class Tracker:
-    """Over a run of any length, `settings.false_planets_per_cycle` false tracks are expected in all."""
+    """Over a run of any length, `settings.false_planet_rate` false tracks are expected in all."""
 
     def __init__(self, instrument: Instrument, settings: DetectorSettings | None = None) -> None:
         self._instrument, self._settings = instrument, settings or DetectorSettings()
@@ -89,7 +89,7 @@ class Tracker:
         return Stack(int(corner.real), int(corner.imag), light, noise, self._search.model_scale**2 * model, self.cycles)
 
     def _sum_on(self, sums: Sum) -> None:
-        self._sum, self._search = sums, Search(sums.grid, self._settings.false_planets_per_cycle)
+        self._sum, self._search = sums, Search(sums.grid, self._settings.false_planet_rate)
         self.reset()
 
     def _leave_out_the_cameras_own_light(self) -> None:
