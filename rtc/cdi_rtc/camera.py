@@ -1,5 +1,8 @@
 """Camera counts to normalised intensity, averaged over the frames of each mirror state."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -40,6 +43,16 @@ class Exposures:
 
     def clear(self) -> None:
         self.frame_count[:] = self.light[:] = 0
+
+    @contextmanager
+    def as_if_complete(self) -> Iterator[None]:
+        """Within this, a state that has no frame yet shows its image of the cycle before."""
+        missing = self.frame_count == 0
+        self.frame_count[missing] = self.light[missing] = 1
+        try:
+            yield
+        finally:
+            self.frame_count[missing] = self.light[missing] = 0
 
     def add(self, probe: int, counts: NDArray, brightness: float = 1.0) -> None:
         """Average a whole frame into its state, weighted by the light that it holds."""

@@ -63,13 +63,9 @@ class CycleBuilder:
         has_time = self.is_quick and _REHEARSAL_LEAD[0] < due_in_s / self._detect_s < _REHEARSAL_LEAD[1]
         if not self.awaits_last_frame or self._rehearsed or not has_time or self.pipeline.method != "default":
             return
-        self._rehearsed, exposures = True, self.pipeline.detector.exposures
-        missing = exposures.frame_count == 0  # that state's image from the cycle before stands in
-        exposures.frame_count[missing] = exposures.light[missing] = 1
-        try:
+        self._rehearsed = True
+        with self.pipeline.detector.exposures.as_if_complete():
             candidates_of(self.pipeline.detect())
-        finally:
-            exposures.frame_count[missing] = exposures.light[missing] = 0
 
     def _brightness(self, frame: Frame) -> float:
         brightness = self._camera.brightness(frame.exposure_s, frame.flux)
