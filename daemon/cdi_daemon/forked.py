@@ -18,7 +18,8 @@ _work: Callable[..., Any]
 
 def usable_cores() -> int:
     """1 where forking is not safe."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    may_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
+    return len(os.sched_getaffinity(0)) if may_fork else 1
 
 
 def _exit_with_parent() -> None:

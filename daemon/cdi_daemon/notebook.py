@@ -1,31 +1,48 @@
 """For notebooks and scripts: `detect` in arrays, `watch` a live daemon, or `load` from disk. Each gives a `Result`."""
 
 import time
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from threadpoolctl import threadpool_limits
 
 from cdi_daemon.client import Client
 from cdi_daemon.details import details_of, tracks_of
 from cdi_daemon.display.loading import File, load
 from cdi_daemon.display.result import Result, described, from_messages, shown_cycle
 from cdi_daemon.display.tables import candidates_table, curve_table, tracks_table
+from cdi_daemon.files.frames import Cycle
 from cdi_daemon.files.instrument import read_instrument
 from cdi_daemon.files.model import read_model
+from cdi_daemon.offline import Job
 from cdi_daemon.protocol import Details, Detections, Status, Tracks
 from cdi_rtc.detector import DetectorSettings
 from cdi_rtc.errors import InputError
-from cdi_rtc.instrument import Instrument
+from cdi_rtc.instrument import Instrument, cycle_probes
 from cdi_rtc.model import Model
 from cdi_rtc.pipeline import Pipeline
 
 __all__ = ["Result", "detect", "load", "watch"]
 
 _MAX_WAITING = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class _Arrays:
+    """The `Cycles` of an array."""
+
+    instrument: Instrument
+    counts: NDArray
+    angles_deg: list[float | None]
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def cycle(self, index: int) -> Cycle:
+        probes = cycle_probes(self.instrument.pairs)
+        return Cycle(probes, np.asarray(self.counts[index]), [1.0] * len(probes), self.angles_deg[index])
 
 
 def detect(
@@ -35,9 +52,10 @@ def detect(
     angles_deg: ArrayLike | None = None,
     independent: bool = False,
     model: Model | File | None = None,
-    false_planets_per_cycle: float = DetectorSettings.false_planets_per_cycle,
+    false_planets_per_cycle: float | None = None,
     self_calibration: bool = True,
     ghosts: ArrayLike = (),
+    cores: int | None = None,
 ) -> Result:
     """Find planets in counts of shape (states, y, x) or (cycles, states, y, x), as `cdi-daemon detect` does.
 
@@ -48,19 +66,16 @@ def detect(
     cycles = _checked_cycles(frames, instrument)
     settings = DetectorSettings(false_planets_per_cycle, self_calibration, _checked_ghosts(ghosts))
     pipeline = Pipeline(instrument, model, settings)
-    found, faults = [], {}
-    with threadpool_limits(1):  # the matrices are small, and threads only fight over them
-        for number, angle_deg in enumerate(_checked_angles(angles_deg, len(cycles))):
-            found.append(pipeline.process(np.asarray(cycles[number]), angle_deg, independent).copy())
-            if pipeline.fault:
-                faults[number] = pipeline.fault
+    arrays = _Arrays(instrument, cycles, _checked_angles(angles_deg, len(cycles)))
+    results = list(Job(pipeline, arrays, independent, with_maps=False, cores=cores).results())
+    found = [result.candidates for result in results]
     details = details_of(pipeline, len(cycles) - 1, found[-1], pipeline.detector.maps())
     shown = shown_cycle(details)
     return Result(
         candidates_table(enumerate(found)),
         cycles=len(cycles),
-        settings=described(details) | asdict(settings) | {"independent": independent},
-        faults=faults,
+        settings=described(details) | asdict(pipeline.settings) | {"independent": independent},
+        faults={result.cycle: result.fault for result in results if result.fault},
         **shown | ({} if independent else _summed(pipeline, shown["maps"])),
     )
 

@@ -1,19 +1,21 @@
-"""Runs the loop's pipeline over cycles that are already on disk."""
+"""Runs the loop's pipeline over cycles that were taken earlier."""
 
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cdi_daemon.compiling import compile_ahead
 from cdi_daemon.cycle import begin_cycle
 from cdi_daemon.files.frames import Cycle
 from cdi_daemon.forked import forked_starmap, usable_cores
+from cdi_models.blas import one_blas_thread
+from cdi_rtc.errors import InputError
 from cdi_rtc.instrument import Instrument
 from cdi_rtc.pipeline import Pipeline
 from cdi_rtc.results import Label, Maps, in_whole_frame
@@ -34,16 +36,10 @@ class CycleResult:
 
 
 class Cycles(Protocol):
-    """Frames from files or from a recording."""
+    """Frames from an array, from files or from a recording."""
 
     @property
     def instrument(self) -> Instrument: ...
-
-    @property
-    def paths(self) -> list[Path]: ...
-
-    @property
-    def has_unprobed(self) -> bool: ...
 
     def __len__(self) -> int: ...
 
@@ -58,13 +54,18 @@ class Job:
     with_maps: bool
     cores: int | None = None  # the most that independent cycles are spread over
 
+    def __post_init__(self) -> None:
+        compile_ahead(self.pipeline)
+
     def results(self) -> Iterator[CycleResult]:
-        cycles = ((index, self.cycles.cycle(index)) for index in range(len(self.cycles)))
-        yield self._result(*next(cycles))  # here, so that workers inherit whatever it compiles
-        workers = min(self.cores or _MOST_WORKERS, usable_cores(), len(self.cycles) // _LEAST_CYCLES_PER_WORKER)
-        if self.independent and workers > 1 and self.pipeline.self_calibrates:  # the rest is too quick to gain
-            yield from forked_starmap(self._result, cycles, workers)
-        else:
+        """In order. The pipeline is left as the last cycle leaves it."""
+        count = len(self.cycles)
+        cycles = ((index, self.cycles.cycle(index)) for index in range(count))
+        workers = min(self.cores or _MOST_WORKERS, usable_cores(), count // _LEAST_CYCLES_PER_WORKER)
+        with one_blas_thread():
+            if self.independent and workers > 1 and self.pipeline.self_calibrates:  # the rest is too quick to gain
+                yield self._result(*next(cycles))  # here, so that workers inherit what it loads
+                yield from forked_starmap(self._result, itertools.islice(cycles, count - 2), workers)
             yield from itertools.starmap(self._result, cycles)
 
     def _result(self, index: int, cycle: Cycle) -> CycleResult:
@@ -112,6 +113,10 @@ class Tally:
     @property
     def mean_probe_errors(self) -> NDArray | None:
         return np.asarray(self._summed_probe_errors) / self._calibrated if self._calibrated else None
+
+    def require_a_sound_cycle(self) -> None:
+        if self._faults.total() == self.cycles:
+            raise InputError(next(self.faults()))
 
     def faults(self) -> Iterator[str]:
         """A sentence for each kind."""

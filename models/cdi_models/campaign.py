@@ -27,8 +27,8 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
-from threadpoolctl import threadpool_limits
 
+from cdi_models.blas import one_blas_thread
 from cdi_rtc.errors import InputError
 
 Task = TypeVar("Task")
@@ -58,7 +58,7 @@ def fingerprint(*values: object) -> str:
 
 
 def _run(function: Callable[[Task], Result], task: Task) -> Result:
-    with threadpool_limits(1):  # sums then have one order on any machine
+    with one_blas_thread():
         return {name: np.asarray(value) for name, value in function(task).items()}
 
 

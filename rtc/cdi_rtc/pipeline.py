@@ -1,5 +1,6 @@
 """One path for live, replayed and filed cycles: a detector, its self-calibration and its tracks."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,16 +15,19 @@ from cdi_rtc.estimator import Calibration
 from cdi_rtc.instrument import Instrument, cycle_probes
 from cdi_rtc.model import Method, Model
 from cdi_rtc.results import Maps
-from cdi_rtc.tracks.tracker import Tracker
 
 if TYPE_CHECKING:
     from cdi_rtc.supervisor import Supervisor
+    from cdi_rtc.tracks.tracker import Tracker
 
 _NOISE_REFRESH_CYCLES = 256
 
 
 class Pipeline:
-    """Live, a cycle is `begin`, `add` for each frame, `detect`, then `conclude`. `process` does all that at once."""
+    """Live, a cycle is `begin`, `add` for each frame, `detect`, then `conclude`. `process` does all that at once.
+
+    Kernels are loaded or compiled at their first use, so a loop calls `warm_up` before its first frame.
+    """
 
     def __init__(
         self,
@@ -33,25 +37,41 @@ class Pipeline:
         method: Method | None = None,
     ) -> None:
         if model and method and method != model.method:
-            raise InputError(f"the model is for the {model.method} method, not for {method}")
-        self.instrument, self.model, self.settings = instrument, model, settings
+            advice = f"`cdi-daemon train --method {method}` makes a --model for it"
+            raise InputError(f"the model is for the {model.method} method, not for {method}; {advice}")
         self.method: Method = model.method if model else method or "default"
+        if self.method == "default":
+            settings = replace(settings, false_planets_per_cycle=settings.false_planet_rate)
+        self.instrument, self.model, self.settings = instrument, model, settings
         self._default = DefaultDetector(instrument, model, settings) if self.method == "default" else None
         self.detector: Detector = self._default or EpicxDetector(instrument, model, settings)
         self.begin, self.add, self.detect = self.detector.begin, self.detector.add, self.detector.detect
         self.self_calibrates = self._default is not None and settings.self_calibration
-        self.tracker = Tracker(instrument, settings) if self._default else None
         self.calibration: Calibration | None = None
         self._concluded = 0
-        self._warm_up()
+
+    @cached_property
+    def tracker(self) -> "Tracker | None":
+        """Made at its first use, since unrelated scenes have none for it."""
+        from cdi_rtc.tracks.tracker import Tracker
+
+        return Tracker(self.instrument, self.settings) if self._default else None
 
     @property
     def fault(self) -> str | None:
         """Why the frames of the cycle last detected cannot be trusted. Then none of its rows is a planet."""
         return self.detector.fault
 
-    def _warm_up(self) -> None:
-        """Load or compile every kernel of the loop on a made-up cycle, and leave no trace of it."""
+    def warm_up(self, *, tracks: bool = True) -> None:
+        """Load or compile every kernel of the loop, and leave no trace."""
+        self.add_made_up_cycle()
+        self.detect()
+        self.begin()
+        if tracks:
+            self.reset()
+
+    def add_made_up_cycle(self) -> None:
+        """Begin a cycle, and fill it with noise."""
         camera, rng = self.instrument.camera, np.random.default_rng(0)
         window = self.detector.exposures.window
         counts = np.zeros(self.instrument.shape, np.float32)
@@ -59,18 +79,16 @@ class Pipeline:
         for probe in cycle_probes(self.instrument.pairs):
             counts[window] = 1e-6 * (camera.peak_counts or 1) * rng.exponential(size=counts[window].shape)
             self.add(probe, counts)
-        self.detect()
-        self.begin()
 
     def set_calibration(self, calibration: Calibration) -> None:
         if self._default:
             self._default.set_calibration(calibration)
             self.calibration = calibration
 
-    def conclude(self, angle_deg: float | None = None, *, track: bool = True) -> Maps | None:
+    def conclude(self, angle_deg: float | None = None) -> Maps | None:
         """The work that can wait until the detections are out."""
         maps = self.detector.maps()
-        if self.tracker and maps and track and not self.fault:
+        if maps and not self.fault and self.tracker:
             self.tracker.update(maps, angle_deg)
         self._concluded += 1
         young = self._concluded & (self._concluded - 1) == 0

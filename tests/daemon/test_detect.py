@@ -137,16 +137,19 @@ def test_frames_of_different_exposures_find_the_planet(tmp_path, simulated, plan
     assert_found_in_every_cycle(planet)
 
 
-def test_mirrored_frames_give_a_plain_message_and_no_planet(simulated):
+def test_mirrored_frames_are_refused_and_leave_earlier_results(tmp_path, simulated):
+    (tmp_path / "found.csv").write_text("earlier")
     fits.writeto("frames.fits", simulated[1][..., ::-1], overwrite=True)
-    assert "no planet is reported from" in detect().err
-    assert len(planets()) == 0
+    assert "no planet is reported from 6 of 6" in refusal(*DETECT.split())
+    assert (tmp_path / "found.csv").read_text() == "earlier"
 
 
 def test_frames_with_no_usable_pixel_are_not_passed_as_empty_sky(simulated):
-    fits.writeto("frames.fits", simulated[1] * np.nan, overwrite=True)
-    outcome = detect("--maps m.fits")
-    assert "6 of 6 cycles" in outcome.err and "Measured gain" not in outcome.out
+    frames = simulated[1].copy()
+    frames[4:] = np.nan
+    fits.writeto("frames.fits", frames, overwrite=True)
+    assert "2 of 6 cycles" in detect("--maps m.fits").err
+    assert planets()["cycle"].tolist() == [0, 1, 2, 3]
 
 
 def test_a_recording_is_searched_with_its_own_instrument(tmp_path):

@@ -4,6 +4,8 @@
 anything heavy inside `command`, so that `--help` stays quick.
 """
 
+import atexit
+import gc
 import importlib
 import pkgutil
 import sys
@@ -26,6 +28,7 @@ _EXTRA_OF_MODULE = {
     "tl2cgen": "compiled",
     "torch": "learned",
 }
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 _SUMMARY = "Tell planets from speckles by probing a coronagraph's deformable mirror."
 
 
@@ -45,6 +48,9 @@ def _refuse(cause: str) -> NoReturn:
 
 
 def main() -> None:
+    # Searching the libraries' lasting objects for garbage, while they load and at exit, takes a tenth of a command.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     arguments = sys.argv[1:] or ["--help"]
     application, named = _application(arguments)
     try:

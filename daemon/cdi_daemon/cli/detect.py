@@ -12,7 +12,9 @@ from typer import Argument, Option
 from cdi_rtc.errors import InputError
 
 if TYPE_CHECKING:
-    from cdi_daemon.offline import Cycles, Job, Tally
+    from cdi_daemon.files.frames import Frames
+    from cdi_daemon.files.recorded_frames import RecordedFrames
+    from cdi_daemon.offline import Job, Tally
     from cdi_rtc.model import Model
 
 _MOST_TRACKS_SHOWN = 20
@@ -28,7 +30,9 @@ def command(
     cores: Annotated[int | None, Option(min=1, help="The most that --independent uses; by default up to 8.")] = None,
     model: Annotated[Path | None, Option(help="A model file, in place of the shipped one.")] = None,
     method: Annotated[Literal["default", "epicx"] | None, Option(help="By default, the model's own.")] = None,
-    false_planets_per_cycle: Annotated[float, Option(help="The rate that sets the threshold.")] = 0.01,
+    false_planets_per_cycle: Annotated[
+        float | None, Option(help="The rate that sets the threshold. Default: 0.01; for EPICX, the best F0.5.")
+    ] = None,
     ghost: Annotated[
         list[str] | None, Option(metavar="X,Y,RADIUS", help="A known ghost, in pixels; repeat for each.")
     ] = None,
@@ -46,6 +50,7 @@ def command(
 ) -> None:
     """Find planets in probe sequences on disk, with the same code as the live loop."""
     from cdi_daemon.files.detect_outputs import Outputs, writing
+    from cdi_daemon.files.model import read_model
     from cdi_daemon.files.output import check_outputs
     from cdi_daemon.offline import Job
     from cdi_rtc.detector import DetectorSettings
@@ -55,21 +60,22 @@ def command(
         raise InputError("--tracks and --contrast-curve sum over cycles, which --independent forbids")
     settings = DetectorSettings(false_planets_per_cycle, self_calibration, tuple(map(_ghost, ghost or ())))
     outputs = Outputs(output, regions, maps, tracks, contrast_curve, calibration)
-    classifier = _model(model, method, compile_trees)
+    classifier = read_model(model, compile_trees=compile_trees)
     with ExitStack() as stack:
         cycles = _open(stack, frames, instrument, order, band, bands, angles)
         bench = cycles.instrument
         check_outputs(astuple(outputs), [*cycles.paths, instrument, model, angles])
+        pipeline = Pipeline(bench, classifier, settings, method)
         if classifier.method == "epicx" and not cycles.has_unprobed:
             raise InputError(f"{frames} has no unprobed frames, in which EPICX finds its peaks; use the default method")
         if classifier.method == "epicx" and (tracks or contrast_curve or calibration):
             raise InputError("--tracks, --contrast-curve and --calibration need the default method, not EPICX")
         if classifier.method == "epicx" and maps and bench.fields is None:
             raise InputError("--maps needs the probes' fields, and the instrument has no FIELDS")
-        job = Job(Pipeline(bench, classifier, settings), cycles, independent, bool(maps), cores)
+        job = Job(pipeline, cycles, independent, bool(maps), cores)
         files = {"frames": str(frames), "instrument": str(instrument or frames), "model": str(model or "shipped")}
-        record = files | {"order": order, "band": band} | asdict(settings) | _provenance(job, classifier)
-        tracker = None if independent else job.pipeline.tracker
+        record = files | {"order": order, "band": band} | asdict(pipeline.settings) | _provenance(job, classifier)
+        tracker = None if independent else pipeline.tracker
         tally = _run(job, stack.enter_context(writing(outputs, bench, record, tracker)))
     # A table sent to a pipe keeps standard output to itself.
     print(
@@ -87,7 +93,7 @@ def _open(
     band: int | None,
     bands: int | None,
     angles: Path | None,
-) -> "Cycles":
+) -> "Frames | RecordedFrames":
     from cdi_daemon.files.frames import open_frames
     from cdi_daemon.files.instrument import read_instrument
     from cdi_daemon.recording.layout import is_recording
@@ -114,19 +120,6 @@ def _ghost(text: str) -> tuple[float, float, float]:
     return x_px, y_px, radius_px
 
 
-def _model(path: Path | None, method: str | None, compile_trees: bool) -> "Model":
-    from cdi_daemon.files.model import read_model
-
-    if method == "epicx" and path is None:
-        raise InputError(
-            "--method epicx needs a --model for this instrument: `cdi-daemon train --method epicx` makes one"
-        )
-    model = read_model(path, compile_trees=compile_trees)
-    if method not in (None, model.method):
-        raise InputError(f"{path} is a model for the method '{model.method}', not '{method}'")
-    return model
-
-
 def _provenance(job: "Job", model: "Model") -> dict[str, Any]:
     from importlib.metadata import version
 
@@ -143,21 +136,14 @@ def _provenance(job: "Job", model: "Model") -> dict[str, Any]:
 
 
 def _run(job: "Job", write: Any) -> "Tally":
-    from rich.console import Console
-    from rich.progress import track
-    from threadpoolctl import threadpool_limits
-
     from cdi_daemon.offline import Tally
+    from cdi_daemon.progress import tracked
 
-    tally, console = Tally(), Console(stderr=True)
-    with threadpool_limits(1):  # the matrices are small, and threads only fight over them
-        results = job.results()
-        if console.is_terminal:
-            # No refreshing thread, since the job may fork.
-            results = iter(track(results, "Detecting", len(job.cycles), auto_refresh=False, console=console))
-        for result in results:
-            write(result)
-            tally.add(result)
+    tally = Tally()
+    for result in tracked(job.results(), "Detecting", len(job.cycles)):
+        write(result)
+        tally.add(result)
+    tally.require_a_sound_cycle()
     return tally
 
 

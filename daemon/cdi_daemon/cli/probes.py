@@ -90,13 +90,12 @@ def _description(
 
 def _design(description: "Description", stroke_nm: float | None, scenes: int) -> dict[str, "Modulation"]:
     """Print the design beside the paper's triangle, and return how each modulates the light."""
-    from threadpoolctl import threadpool_limits
-
+    from cdi_models.blas import one_blas_thread
     from cdi_models.probe_trials import compare_with_paper
 
     if stroke_nm is None:
         raise InputError("--design needs --stroke-nm, the largest command that a probe may put on an actuator")
-    with threadpool_limits(1):
+    with one_blas_thread():
         probes, trials = compare_with_paper(description, stroke_nm, scenes)
     print("[probes]", *(f"{key} = {json.dumps(value)}" for key, value in probes.table.items()), sep="\n")
     print(f"\nNoise in the incoherent map of one cycle, predicted and in {scenes} simulated scenes:")

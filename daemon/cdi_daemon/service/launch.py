@@ -1,20 +1,19 @@
 """The daemon as a process: signals, logging, scheduling and the garbage collector."""
 
 import atexit
-import contextlib
 import gc
-import importlib
 import logging
 import os
 import queue
 import signal
-import sys
 from collections.abc import Callable
 from logging.handlers import QueueHandler, QueueListener
 from pathlib import Path
 from typing import Any
 
 from cdi_daemon import scheduling
+
+_OBJECTS_BETWEEN_COLLECTIONS = 700  # few, so that no collection holds up a frame
 
 
 def _on_stop_signal(act: Callable[[], object]) -> None:
@@ -35,15 +34,6 @@ def _start_logging() -> QueueListener:
     return listener
 
 
-def _spare_numba_its_blas_check() -> None:
-    """numba imports all of scipy.linalg, a tenth of the start-up, just to learn whether np.convolve may use BLAS."""
-    if "scipy.linalg" not in sys.modules:
-        sys.modules["scipy.linalg"] = None  # type: ignore[assignment]
-        with contextlib.suppress(ImportError):
-            importlib.import_module("numba.np.arraymath")
-        del sys.modules["scipy.linalg"]
-
-
 def serve(settings_path: Path | None, options: dict[str, Any]) -> None:
     """Run until SIGTERM, SIGINT or SIGHUP. The order of the first steps is what makes the start quick."""
     _on_stop_signal(lambda: os._exit(0))  # the mirror is not touched yet, and the compiler swallows some exceptions
@@ -57,7 +47,6 @@ def serve(settings_path: Path | None, options: dict[str, Any]) -> None:
     from cdi_daemon.service.setup import load_setup
     from cdi_daemon.settings import read_settings
 
-    _spare_numba_its_blas_check()
     settings = read_settings(settings_path, **options)
     if settings.cores:
         scheduling.pin(settings.cores)
@@ -66,6 +55,7 @@ def serve(settings_path: Path | None, options: dict[str, Any]) -> None:
     if settings.realtime_priority:
         scheduling.go_realtime(settings.realtime_priority)
     gc.freeze()  # later collections then skip the libraries' objects, and take microseconds
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gc.enable()
     _on_stop_signal(lambda: setattr(daemon, "stopping", True))
     listener = _start_logging()

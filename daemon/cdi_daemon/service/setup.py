@@ -1,9 +1,11 @@
 """Loading an instrument and a model, and checking them against the settings, at the start and for each swap."""
 
+import threading
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cdi_daemon.compiling import compile_ahead
 from cdi_daemon.cycle import Recipe
 from cdi_daemon.files.instrument import read_instrument
 from cdi_daemon.files.model import read_model
@@ -25,20 +27,19 @@ class Setup:
 
 def load_setup(settings: Settings, instrument: Instrument | None = None, model: Model | None = None) -> Setup:
     """Reads from the settings' files whichever of `instrument` and `model` is not given."""
-    if settings.method == "epicx" and settings.model is None:
-        raise InputError("the method epicx needs a --model for this instrument: `cdi-daemon train --method epicx`")
     if instrument is None:
         assert settings.instrument
         instrument = _within(read_instrument(settings.instrument), settings.search_box_px)
     model = model or read_model(settings.model, compile_trees=settings.compile_trees)
-    if settings.method not in (None, model.method):
-        raise InputError(f"{settings.model} is a model for the method {model.method}, not {settings.method}")
+    pipeline = Pipeline(instrument, model, settings.detector, settings.method)
     if 0 not in settings.sequence.visits(instrument.pairs) and model.method == "epicx":
         raise InputError("the method epicx needs the unprobed frame, which the sequence leaves out")
     if settings.command:
         check_stroke(instrument, settings.max_stroke)
-    recipe = Recipe(instrument, model_json(model), settings.detector)
-    return Setup(settings, recipe, model, Pipeline(instrument, model, settings.detector))
+    if threading.current_thread() is threading.main_thread():  # a swap's thread must not fork the running loop
+        compile_ahead(pipeline)
+    pipeline.warm_up()
+    return Setup(settings, Recipe(instrument, model_json(model), settings.detector), model, pipeline)
 
 
 def _within(instrument: Instrument, box_px: tuple[int, int, int, int] | None) -> Instrument:

@@ -1,0 +1,17 @@
+"""A progress bar, for a person at a terminal."""
+
+import sys
+from collections.abc import Iterable
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+
+def tracked(items: Iterable[Item], doing: str, total: int | None = None) -> Iterable[Item]:
+    if not sys.stderr.isatty():
+        return items
+    from rich.console import Console
+    from rich.progress import track
+
+    # No refreshing thread, since the work may fork.
+    return track(items, doing, total, auto_refresh=False, console=Console(stderr=True))
