@@ -1,25 +1,18 @@
 """The dark hole of a bench with two mirrors: dug once, then kept in the user's cache."""
 
-import hashlib
-import tempfile
-import zipfile
-from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
 
 import msgspec
-import numpy as np
-import platformdirs
 from numpy.typing import NDArray
 
 from cdi_rtc.errors import InputError
 from cdi_sim import pupil
+from cdi_sim.cache import stored
 from cdi_sim.description import Description, Frame, Mirror
 from cdi_sim.digging import dig
 from cdi_sim.mirror import Surface
 
 _MAX_GRID_PX = 256
-_FORMAT = 1  # rises with any change to the optics or the digging that would give other commands
 
 
 def dark_hole_nm(description: Description) -> NDArray | None:
@@ -43,21 +36,4 @@ def dark_hole_nm(description: Description) -> NDArray | None:
 
 @lru_cache(maxsize=8)
 def _commands_nm(essentials: Description) -> NDArray:
-    parts = essentials.telescope, essentials.coronagraph, essentials.mirror, essentials.dark_hole
-    key = hashlib.sha256(msgspec.json.encode([_FORMAT, essentials.wavelength_nm, *parts])).hexdigest()[:24]
-    path = platformdirs.user_cache_path("cdi-daemon") / f"dark-hole-{key}.npz"
-    # A missing or damaged file is dug again; a cache that cannot be written only costs time.
-    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), path.open("rb") as file:
-        return np.load(file)["commands_nm"]
-    commands_nm = dig(essentials)
-    with suppress(OSError):
-        _store(commands_nm, path)
-    return commands_nm
-
-
-def _store(commands_nm: NDArray, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        whole = Path(folder, path.name)
-        np.savez(whole, commands_nm=commands_nm)
-        whole.replace(path)
+    return stored("dark-hole", dig, essentials)

@@ -7,21 +7,27 @@ of small single-precision FFTs does the work of HCIPy's propagation on many scal
 from collections.abc import Callable
 from functools import lru_cache, partial
 from itertools import product
+from typing import TYPE_CHECKING
 
-import hcipy
 import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from cdi_sim.cache import drawn
 from cdi_sim.description import Coronagraph
 from cdi_sim.pupil import pupil_grid
+
+if TYPE_CHECKING:
+    import hcipy
 
 Mask = Callable[[NDArray], NDArray]
 _SPOT_SAMPLES_ACROSS = 48
 
 
-def element(coronagraph: Coronagraph, side_px: int) -> hcipy.OpticalElement:
+def element(coronagraph: Coronagraph, side_px: int) -> "hcipy.OpticalElement":
     """HCIPy's mask, without a Lyot stop, for wavefronts whose wavelength is relative to the central one."""
+    import hcipy
+
     grid = pupil_grid(side_px)
     if coronagraph.kind == "fqpm":
         return hcipy.FQPMCoronagraph(grid, q=128)
@@ -36,7 +42,13 @@ def element(coronagraph: Coronagraph, side_px: int) -> hcipy.OpticalElement:
 
 @lru_cache(maxsize=64)
 def _transfer(coronagraph: Coronagraph, side_px: int, wavelength: float) -> NDArray:
+    return drawn("mask", _measure_transfer, coronagraph, side_px, wavelength)
+
+
+def _measure_transfer(coronagraph: Coronagraph, side_px: int, wavelength: float) -> NDArray:
     """The spectrum of the kernel. A point of light in each corner of the grid shows one quadrant of it."""
+    import hcipy
+
     mask, grid = element(coronagraph, side_px), pupil_grid(side_px)
     kernel = np.zeros((2 * side_px, 2 * side_px), complex)
     for row, column in product((0, side_px - 1), repeat=2):

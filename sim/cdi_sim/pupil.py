@@ -2,13 +2,17 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
-import hcipy
 import numpy as np
 from numpy.typing import NDArray
 
 from cdi_rtc.errors import InputError
+from cdi_sim.cache import drawn
 from cdi_sim.description import Description, Telescope
+
+if TYPE_CHECKING:  # it takes a second to import, so only the functions that draw do that
+    import hcipy
 
 MAX_GRID_PX = 1024
 _MARGIN_PX = 4  # room for the light that spreads on its way to the second mirror
@@ -47,15 +51,20 @@ def grid_side_px(description: Description) -> int:
     return side
 
 
-def pupil_grid(side_px: int) -> hcipy.Grid:
+def pupil_grid(side_px: int) -> "hcipy.Grid":
+    import hcipy
+
     return hcipy.make_pupil_grid(side_px, side_px / (side_px - _MARGIN_PX))
 
 
 def pupil_axis(side_px: int) -> NDArray:
-    return pupil_grid(side_px).separated_coords[0]
+    """The coordinates of `pupil_grid` along x or y."""
+    return (np.arange(side_px) - (side_px - 1) / 2) / (side_px - _MARGIN_PX)
 
 
 def _spiders(telescope: Telescope, width: float) -> list[Callable]:
+    import hcipy
+
     if telescope.pupil == "roman":
         return [
             hcipy.make_spider(start, 1.2 * np.array(end) - 0.2 * np.array(start), width) for start, end in _ROMAN_STRUTS
@@ -67,6 +76,12 @@ def _spiders(telescope: Telescope, width: float) -> list[Callable]:
 @lru_cache(maxsize=16)
 def stop(telescope: Telescope, side_px: int, outer: float, inner: float, spider_width: float) -> NDArray:
     """An annulus crossed by the telescope's spiders, with grey edges."""
+    return drawn("stop", _draw_stop, telescope, side_px, outer, inner, spider_width)
+
+
+def _draw_stop(telescope: Telescope, side_px: int, outer: float, inner: float, spider_width: float) -> NDArray:
+    import hcipy
+
     samples = max(2, _EDGE_SAMPLES_ACROSS // side_px)
     fine = hcipy.make_supersampled_grid(pupil_grid(side_px), samples)
     clear = hcipy.make_circular_aperture(outer)(fine)

@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.signal import fftconvolve
 
 from cdi_rtc.instrument import Instrument
 from cdi_rtc.psf import point_source
@@ -32,6 +31,8 @@ def planets_in_frame(sky: Sky, instrument: Instrument, angle_deg: float) -> NDAr
 
 def ring_light(instrument: Instrument, ring: Ring, angle_deg: float = 0.0) -> NDArray:
     """The normalised image of an inclined ring with a Gaussian profile, blurred by the PSF."""
+    from scipy.signal import fftconvolve  # most of a second to import, and few skies have a ring
+
     y, x = np.indices(instrument.shape)
     places = (x - instrument.star_x_px + 1j * (y - instrument.star_y_px)) / instrument.sampling_px
     places *= np.exp(1j * np.radians(angle_deg - ring.angle_deg))

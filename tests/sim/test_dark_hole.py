@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cdi_rtc.errors import InputError
-from cdi_sim import dark_hole, digging
+from cdi_sim import cache, dark_hole, digging
 from cdi_sim.bench import Bench
 from cdi_sim.presets import preset
 
@@ -11,7 +11,7 @@ from cdi_sim.presets import preset
 def digs(tmp_path, monkeypatch):
     """The descriptions dug for, starting from an empty cache."""
     dug = []
-    monkeypatch.setattr(dark_hole.platformdirs, "user_cache_path", lambda name: tmp_path / name)
+    monkeypatch.setattr(cache.platformdirs, "user_cache_path", lambda name: tmp_path / name)
     monkeypatch.setattr(dark_hole, "dig", lambda description: dug.append(description) or digging.dig(description))
     dark_hole._commands_nm.cache_clear()
     return dug
@@ -59,7 +59,7 @@ def test_other_optics_do_not_get_the_cached_hole(digs, changes):
 @pytest.mark.parametrize("kept_bytes", [0, 3, 500])
 def test_a_damaged_cache_is_dug_again(digs, tmp_path, kept_bytes):
     first = in_a_new_process()
-    [stored] = (tmp_path / "cdi-daemon").iterdir()
+    [stored] = (tmp_path / "cdi-daemon").glob("dark-hole-*")
     stored.write_bytes(stored.read_bytes()[:kept_bytes])
     assert np.array_equal(first, in_a_new_process())
     assert np.array_equal(first, in_a_new_process())

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import hcipy
 import numpy as np
 import pytest
@@ -151,3 +155,18 @@ def test_a_wide_frame_holds_no_alias_of_the_star():
     bench = Bench(preset("perfect", frame={"width_px": 300, "height_px": 40, "sampling_px": 2}))
     light = bench.light()
     assert max(light[:, :50].max(), light[:, -50:].max()) < 1e-2 * light.max()
+
+
+@pytest.mark.parametrize("side_px", [64, 81])
+def test_the_pupils_axis_is_that_of_hcipys_grid(side_px):
+    np.testing.assert_allclose(pupil.pupil_axis(side_px), pupil.pupil_grid(side_px).separated_coords[0], atol=1e-15)
+
+
+def test_a_bench_seen_before_is_the_same_and_needs_no_hcipy(tmp_path):
+    script = (
+        "import sys; from cdi_sim.bench import Bench; from cdi_sim.presets import preset;"
+        "print(Bench(preset('small')).cycle().std(), 'hcipy' in sys.modules)"
+    )
+    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    first, second = (subprocess.check_output([sys.executable, "-c", script], env=environment).split() for _ in range(2))
+    assert first[0] == second[0] and (first[1], second[1]) == (b"True", b"False")
