@@ -1,4 +1,4 @@
-"""A run of camera frames, whether it is a cube, a folder of files or an array with its frame's axes first."""
+"""A run of camera frames: a cube, a series of files or extensions, or an array with its frame's axes first."""
 
 import math
 import re
@@ -43,13 +43,34 @@ def open_stack(path: Path, frame_shape: tuple[int, int], frame_axes_first: bool 
         if frame_axes_first and _long_axes(image.shape)[-2:] != frame_shape:
             yield _turned(path, image.read(), frame_shape)
             return
-        angles, exposure_s = file.find("ANGLES"), _exposure_s(file, image)
-        yield Stack(
-            [path],
-            _counting_axes(image.shape, frame_shape, str(image)),
-            lambda start, stop: _planes(image, start, stop, frame_shape, exposure_s),
-            None if angles is None else angles.read(),
-        )
+        angles, axes = file.find("ANGLES"), _counting_axes(image.shape, frame_shape, str(image))
+        series, each = _series_of(file, image), math.prod(axes)
+        exposures_s = [_exposures_s(file, image, each) for image in series]
+
+        def part(index: int, start: int, stop: int) -> Planes:
+            return _planes(series[index], start, stop, frame_shape, exposures_s[index])
+
+        axes = _long_axes((len(series), *axes))
+        yield Stack([path], axes, _joined(part, each), None if angles is None else angles.read())
+
+
+def _series_of(file: FitsFile, image: Image) -> list[Image]:
+    """The images of this shape and name, as a camera appends them. Other names are errors, flags and the like."""
+    names = ("PRIMARY", "") if image.name in ("PRIMARY", "") else (image.name,)
+    return [other for other in file.images if other.shape == image.shape and other.name in names]
+
+
+def _joined(part: Callable[[int, int, int], Planes], each: int) -> Callable[[int, int], Planes]:
+    """One run of frames from numbered parts that hold `each`."""
+
+    def planes(start: int, stop: int) -> Planes:
+        spans = ((n, start - n * each, stop - n * each) for n in range(start // each, -(-stop // each)))
+        parts = [part(n, max(first, 0), min(last, each)) for n, first, last in spans]
+        if len(parts) == 1:
+            return parts[0]
+        return np.concatenate([frames for frames, _ in parts]), [seconds for _, some in parts for seconds in some]
+
+    return planes
 
 
 def _long_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -68,14 +89,22 @@ def _counting_axes(shape: tuple[int, ...], frame_shape: tuple[int, int], source:
     return _long_axes(shape)[:-2]
 
 
-def _exposure_s(file: FitsFile, image: Image) -> float | None:
+def _exposures_s(file: FitsFile, image: Image, frames: int) -> NDArray:
+    """Each frame's, or 0 if the file does not say. Roman's howfsc, which writes NLAM, lists them after the frames."""
+    from_howfsc = "NLAM" in file.header and len(file.images) == 2
+    if listed := file.images[1] if from_howfsc else file.find("EXPTIME"):
+        exposures_s = listed.read().ravel() if listed.size == frames else np.zeros(1)
+        if not ((exposures_s > 0) & np.isfinite(exposures_s)).all():
+            raise InputError(f"{listed} must list a positive exposure for each of the {frames} frames")
+        return exposures_s
     stated = (number_in(header, key) for key in _EXPOSURE_KEYWORDS for header in (image.header, file.header))
-    return next((seconds for seconds in stated if seconds is not None and 0 < seconds < np.inf), None)
+    return np.broadcast_to(next((seconds for seconds in stated if seconds and 0 < seconds < np.inf), 0.0), frames)
 
 
-def _planes(image: Image, start: int, stop: int, frame_shape: tuple[int, int], exposure_s: float | None) -> Planes:
+def _planes(image: Image, start: int, stop: int, frame_shape: tuple[int, int], exposures_s: NDArray) -> Planes:
     pixels = math.prod(frame_shape)
-    return image.values(start * pixels, stop * pixels).reshape(-1, *frame_shape), [exposure_s] * (stop - start)
+    frames = image.values(start * pixels, stop * pixels).reshape(-1, *frame_shape)
+    return frames, [seconds or None for seconds in exposures_s[start:stop].tolist()]
 
 
 def _turned(path: Path, cube: NDArray, frame_shape: tuple[int, int]) -> Stack:
@@ -92,27 +121,28 @@ def _natural_order(path: Path) -> list:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", path.name.lower()))]
 
 
+def _only_frames_in(file: FitsFile, frame_shape: tuple[int, int]) -> Image:
+    if len(_series_of(file, image := _frames_in(file, frame_shape))) > 1:
+        raise InputError(f"{file.path} holds frames in several extensions; give it alone, not its folder")
+    return image
+
+
 def _folder(folder: Path, frame_shape: tuple[int, int]) -> Stack:
     """Files that each hold one frame, or each the same number of them."""
     paths = sorted(filter(is_fits_name, folder.glob("[!.]*")), key=_natural_order)
     if not paths:
         raise InputError(f"{folder} holds no FITS files")
     with open_fits(paths[0]) as file:
-        axes = _counting_axes(_frames_in(file, frame_shape).shape, frame_shape, str(paths[0]))
+        axes = _counting_axes(_only_frames_in(file, frame_shape).shape, frame_shape, str(paths[0]))
         has_angles = file.find("ANGLES") is not None
     each = math.prod(axes)
     angles = np.concatenate([read_image(path, extension="ANGLES").ravel() for path in paths]) if has_angles else None
 
     def part(index: int, start: int, stop: int) -> Planes:
         with open_fits(paths[index]) as file:
-            image = _frames_in(file, frame_shape)
+            image = _only_frames_in(file, frame_shape)
             if _counting_axes(image.shape, frame_shape, str(image)) != axes:
                 raise InputError(f"{image} has shape {image.shape}, unlike {paths[0].name} in the same folder")
-            span = max(start - index * each, 0), min(stop - index * each, each)
-            return _planes(image, *span, frame_shape, _exposure_s(file, image))
+            return _planes(image, start, stop, frame_shape, _exposures_s(file, image, each))
 
-    def planes(start: int, stop: int) -> Planes:
-        parts = [part(index, start, stop) for index in range(start // each, -(-stop // each))]
-        return np.concatenate([frames for frames, _ in parts]), [seconds for _, some in parts for seconds in some]
-
-    return Stack(paths, _long_axes((len(paths), *axes)), planes, angles)
+    return Stack(paths, _long_axes((len(paths), *axes)), _joined(part, each), angles)

@@ -8,12 +8,12 @@ import numpy as np
 from cdi_daemon.files.fits import is_fits_name, read_image
 from cdi_daemon.files.importers import calibrations
 from cdi_daemon.files.importers.asterix import import_asterix
-from cdi_daemon.files.importers.commands import commands_for, on_actuators
+from cdi_daemon.files.importers.commands import commands_for, on_actuators, stated_unit
 from cdi_daemon.files.importers.draft import Draft, Sources
 from cdi_daemon.files.importers.falco import import_falco
 from cdi_daemon.files.importers.howfsc import import_howfsc
 from cdi_daemon.files.importers.plain import import_fields, import_probes
-from cdi_daemon.files.instrument import read_instrument
+from cdi_daemon.files.instrument import check_optics, read_instrument
 from cdi_daemon.files.workspaces import is_workspace_name
 from cdi_rtc.errors import InputError
 from cdi_rtc.instrument import Instrument
@@ -25,7 +25,6 @@ IMPORTERS = {
     "fields": import_fields,
     "probes": import_probes,
 }
-_MAX_SAMPLING_PX = 100
 
 
 @dataclass(frozen=True)
@@ -51,19 +50,19 @@ class Recipe:
 
     @property
     def inputs(self) -> list[Path | None]:
-        files = [self.actuators, self.psf, self.region, self.dark, self.flat, self.bad_pixels]
+        files = [self.sources.gain_map, self.actuators, self.psf, self.region, self.dark, self.flat, self.bad_pixels]
         return [self.sources.model, *self.sources.probes, *self.sources.masks, *files]
 
 
 def build_instrument(recipe: Recipe) -> Instrument:
     draft = replace(_source(recipe), **_given(recipe.facts))
+    check_optics(draft.wavelength_m, draft.sampling_px)
     if not 0 < abs(recipe.probe_scale) < np.inf:
         raise InputError(f"--probe-scale must be a number other than 0, not {recipe.probe_scale}")
     if recipe.probe_scale != 1:
         draft = draft.with_probes_scaled(recipe.probe_scale)
     if recipe.actuators:
-        mask = read_image(recipe.actuators, 2)
-        draft = replace(draft, probes=on_actuators(draft.probes, mask, recipe.sources.mirror))
+        draft = replace(draft, probes=on_actuators(draft.probes, read_image(recipe.actuators), recipe.sources.mirror))
     size = recipe.frame_size_px
     draft = draft.in_frame((size[1], size[0]) if size else None, recipe.star_px)
     return _with_region(_with_camera(_with_psf(draft, recipe), recipe).finished(), recipe)
@@ -89,15 +88,15 @@ def _source(recipe: Recipe) -> Draft:
         from cdi_sim.bench import Bench
 
         instrument = Bench(read_description(str(sources.model), recipe.changes)).instrument
-    probes = commands_for(instrument.pairs, sources.probes) if sources.probes else instrument.probes
-    return replace(Draft.of(instrument), probes=probes)
+    if not sources.probes:
+        return Draft.of(instrument)
+    probes = commands_for(instrument.pairs, sources.probes)
+    return replace(Draft.of(instrument), probes=probes, probe_unit=stated_unit(sources.probes))
 
 
 def _with_psf(draft: Draft, recipe: Recipe) -> Draft:
     if draft.sampling_px is None:
         return replace(draft, psf=np.ones(0)) if recipe.psf or recipe.airy_stop else draft  # only the sampling is amiss
-    if not 0 < draft.sampling_px <= _MAX_SAMPLING_PX:
-        raise InputError(f"the sampling must be above 0 and at most {_MAX_SAMPLING_PX} pixels per lambda/D")
     if recipe.airy_stop is None:
         return replace(draft, psf=calibrations.read_psf(recipe.psf, draft.sampling_px)) if recipe.psf else draft
     if recipe.psf or not 0.2 <= recipe.airy_stop <= 1:
