@@ -7,15 +7,16 @@ prior holds the correction at the model wherever the photons cannot say otherwis
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import cho_factor, cho_solve
+from scipy import ndimage
 
 from cdi_rtc import field
-from cdi_rtc.estimator import MODEL_ERROR, Calibration, modelled_fields, search_window
+from cdi_rtc.estimator import MARGIN_FWHM, MODEL_ERROR, Calibration, modelled_fields, search_window
 from cdi_rtc.instrument import Instrument
 from cdi_rtc.noise import measured_noise, stated_noise
 from cdi_rtc.selfcal.correction import Correction
 from cdi_rtc.selfcal.equations import Equations
 from cdi_rtc.selfcal.misfit import error_pattern, robust_variance, typical_misfit
+from cdi_rtc.selfcal.prior import Prior
 from cdi_rtc.selfcal.report import describe_probes
 from cdi_rtc.sources import SourceFinder
 
@@ -28,9 +29,9 @@ _ERROR_RANGE = (1e-4, 0.5)
 _CHANCE_MISFIT = 1.08  # the median's own scatter must not pass for a probe error
 _MOST_STEPS = 9
 _SETTLED = 0.85  # a step that leaves more than this of the error was the last but one
-_PRIOR_SCALES = (1.0, 0.3, 0.1, 0.03)
+_PRIOR_UPDATES = {1: 2, 2: 1, 3: 1}  # by step: not from the first, rough one, nor so late that none follows
+_MARGIN_ROOT = 0.5  # of the weight of pixels beside the region, without which its corners are extrapolated
 _MEMORY = 0.7  # of earlier cycles' equations, while the calibration still fits
-_OUTLIER = 4.0  # squared sigmas, at which a pixel's claim to hold no incoherent light has half its weight
 _SKY_ERROR = 0.1
 _FEW_PHOTONS = 10
 
@@ -41,18 +42,24 @@ class Calibrator:
         fields, region = modelled_fields(instrument, window), instrument.region[window]
         self._instrument = instrument
         self._finder = SourceFinder(instrument, window)
-        self._stride = max(int(instrument.sampling_px / _SAMPLES_PER_LOD), int(np.sqrt(region.sum() / _MOST_PIXELS)), 1)
+        self._stride = max(
+            int(instrument.sampling_px / _SAMPLES_PER_LOD),
+            int(np.sqrt(max(region.sum(), region.size / 2) / _MOST_PIXELS)),
+            1,
+        )
         self._thinned = (..., slice(None, None, self._stride), slice(None, None, self._stride))
         self._used = self._finder.reach[self._thinned]
+        near = ndimage.distance_transform_edt(~region)[self._thinned] < MARGIN_FWHM * instrument.fwhm_px
+        self._roots = np.where(self._used, 1, _MARGIN_ROOT * near)
         self._floors = field.error_floors(fields, region)
         self._correction = Correction(fields, region)
         self._equations = Equations(self._correction, self._stride)
+        self._prior = Prior(self._correction)
         self.reset()
 
     def reset(self) -> None:
         """Forget earlier cycles."""
-        count = len(self._correction.sizes)
-        self._coefficients, self._error, self._scale = np.zeros(count), MODEL_ERROR, _PRIOR_SCALES[0]
+        self._coefficients, self._error = np.zeros(len(self._correction.sizes)), MODEL_ERROR
         self._remembered: tuple[NDArray, NDArray] | None = None
 
     def update(self, intensity: NDArray, light: NDArray, frame_count: NDArray) -> Calibration:
@@ -79,6 +86,7 @@ class Calibrator:
         past = [_MEMORY / max(misfit, 1) ** 6 * part for part in self._remembered or ()] if following else [0, 0]
         if not following:
             self.reset()
+            self._prior.reset(self._level)
             fields, planes = self._solve()
         planes = self._match_error(fields, planes)
         settled = following
@@ -88,7 +96,8 @@ class Calibrator:
                 self._find_sky(fields, planes)
             matrix, gradient = self._normal_equations(fields, planes)
             self._remembered = (matrix + past[0], gradient + matrix @ self._coefficients + past[1])
-            self._coefficients = self._most_probable(*self._remembered, choose_prior=last)
+            found = self._prior.most_probable(*self._remembered, 1 if following else _PRIOR_UPDATES.get(step, 0))
+            self._coefficients = self._coefficients if found is None else found
             before = self._error
             fields, planes = self._solve()
             planes = self._match_error(fields, planes)
@@ -136,12 +145,12 @@ class Calibrator:
         )
         planes = np.empty((field.PLANES, *errors.shape), np.float32)
         field.solve_with(self._intensity, probes, field.variance_table(self._noise, self._floors), errors, planes)
-        self._finder.find(planes[field.INCOHERENT], planes[field.NOISE_VARIANCE] + planes[field.MODEL_VARIANCE])
-        self._sky = np.nan_to_num(planes[field.INCOHERENT] - self._finder.residual)[self._thinned]
+        self._finder.find(planes[field.LIGHT_TO_FIT], planes[field.VARIANCE])
+        self._sky = np.nan_to_num(planes[field.LIGHT_TO_FIT] - self._finder.residual)[self._thinned]
         self._sky_variance = (_SKY_ERROR * self._finder.wing_light[self._thinned]) ** 2
 
     def _normal_equations(self, fields: NDArray, planes: NDArray) -> tuple[NDArray, NDArray]:
-        usable = self._used & np.isfinite(planes[field.INCOHERENT])
+        usable = (self._roots > 0) & np.isfinite(planes[field.INCOHERENT])
         planes = np.where(usable, planes, 0)
         totals = np.repeat([planes[field.FIELD_REAL] + 1j * planes[field.FIELD_IMAGINARY]], len(fields) + 1, 0)
         totals[1:] += fields
@@ -154,33 +163,12 @@ class Calibrator:
             light - totals.real.astype(float) ** 2 - totals.imag.astype(float) ** 2 - planes[field.INCOHERENT]
         )
         residuals[-1] = self._sky + self._background - planes[field.INCOHERENT]
-        variance = (planes[field.NOISE_VARIANCE] + planes[field.MODEL_VARIANCE] + self._sky_variance).astype(
-            float
-        ) + 1e-40
+        variance = (planes[field.VARIANCE] + self._sky_variance).astype(float) + 1e-40
         roots[-1] = usable / np.sqrt(robust_variance(residuals[-1], variance, usable))
         # E's noise is correlated with the incoherent light's, and would pull the gains up. Take it out.
         coupling = planes[field.COUPLING_REAL] + 1j * planes[field.COUPLING_IMAGINARY]
         totals += coupling * (residuals[-1] / np.maximum(variance, residuals[-1] ** 2 / 9))
         # Where the probes bring only a few photons, what bias remains outweighs the information.
         photons = light.mean(0) / (planes[field.FIELD_VARIANCE] + 1e-30)
-        roots *= photons / np.hypot(photons, _FEW_PHOTONS)
+        roots *= self._roots * photons / np.hypot(photons, _FEW_PHOTONS)
         return self._equations.normal(totals, roots, residuals)
-
-    def _most_probable(self, matrix: NDArray, right: NDArray, choose_prior: bool) -> NDArray:
-        """Solve under the prior; if asked, under the scale of it for which the evidence is greatest."""
-        best = -np.inf, self._coefficients
-        for scale in _PRIOR_SCALES if choose_prior else (self._scale,):
-            sizes = self._correction.sizes * np.where(self._correction.is_background, self._level, scale)
-            scaled = matrix * sizes * sizes[:, None]
-            scaled.flat[:: len(sizes) + 1] *= 1 + 1e-11
-            scaled += self._correction.prior_precision
-            try:
-                factor = cho_factor(scaled.T, overwrite_a=True, check_finite=False)
-            except np.linalg.LinAlgError:  # weights too unequal for double precision: keep what there is
-                continue
-            solution = cho_solve(factor, sizes * right, check_finite=False)
-            evidence = solution @ (sizes * right) / 2 - np.log(factor[0].diagonal()).sum()
-            if not evidence > best[0]:
-                break
-            best, self._scale = (evidence, sizes * solution), scale
-        return best[1]

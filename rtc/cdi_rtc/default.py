@@ -12,6 +12,7 @@ from cdi_rtc.estimator import Calibration, FieldEstimator, search_window
 from cdi_rtc.instrument import Instrument
 from cdi_rtc.jit import kernel
 from cdi_rtc.model import Model
+from cdi_rtc.peeling import highest
 from cdi_rtc.results import CANDIDATE, Label, Maps
 from cdi_rtc.sources import SourceFinder
 
@@ -19,7 +20,7 @@ TYPICAL_CELLS = 250
 """The mean area of a search region in training, in squared FWHM: false planets come in proportion to it."""
 
 _BRIGHT_SPECKLES = 4
-_HIDES_OTHERS = 8.0  # a score; fainter sources are not worth subtracting, and searching again
+_IN_ROUGH_MAP = 8.0  # a score; with their neighbours subtracted, lesser blemishes would look like lone points
 _LEAST_OVER_WINGS = -0.4  # log; `WINGS` is several times what a brighter source's rings are seen to leave
 _LEAST_COVERAGE = 0.5
 _SCALE_ERROR = 0.005  # of a contrast: no PSF is known better
@@ -41,9 +42,9 @@ def _brightest(peaks: NDArray, region: NDArray) -> NDArray:
         if 0 <= row < len(region) and 0 <= column < region.shape[1] and region[row, column]:
             heights[index] = peak[2]
     for count in range(_BRIGHT_SPECKLES):
-        if not (len(peaks) and heights.max() > 0):
+        best = highest(heights)
+        if best < 0:
             return places[:count]
-        best = heights.argmax()
         places[count, 0], places[count, 1], heights[best] = peaks[best, 0], peaks[best, 1], 0
     return places
 
@@ -116,11 +117,10 @@ class DefaultDetector:
         self._fwhm_px = instrument.fwhm_px
         self._margins = model.forest.margins if model else lambda rows: np.full(len(rows), -np.inf, np.float32)
         self._to_log_odds = (model.decision.slope, model.decision.intercept) if model else (1.0, 0.0)
-        self._finder = SourceFinder(instrument, window, _HIDES_OTHERS)
+        self._finder = SourceFinder(instrument, window, _IN_ROUGH_MAP)
         self._dao = DaoFinder(self.estimator.region.shape, instrument.fwhm_px)
         self._consistency = Consistency(self.estimator)
         self._samples = features.core_samples(instrument.fwhm_px)
-        self._variance = np.empty(self.estimator.region.shape, np.float32)
         self._ghosts = np.array(settings.ghosts, float).reshape(-1, 3)
         self._corner_px = float(window[1].start), float(window[0].start)
         self._threshold = np.nan
@@ -150,14 +150,13 @@ class DefaultDetector:
         estimator, finder = self.estimator, self._finder
         planes = estimator.solve(self.exposures)
         self.fault = self._calibration_fault or self._consistency.fault()
-        np.add(planes[field.NOISE_VARIANCE], planes[field.MODEL_VARIANCE], out=self._variance)
-        found = finder.find(planes[field.INCOHERENT], self._variance, self._speckles)
+        found = finder.find(planes[field.LIGHT_TO_FIT], planes[field.VARIANCE], self._speckles)
         sources, points = _in_reach(found, finder.points, finder.reach)
         scatter, error = finder.filter.scatter, float(estimator.calibration.probe_error[0])
         images = self.exposures.intensity, planes, estimator.conditioning, finder.residual, finder.weight
         around = finder.filter.surroundings(sources)
         self._described = features.describe(
-            sources, points, around, images, self._samples, (scatter, error, self._fwhm_px)
+            sources, points, around, images, self._samples, (scatter, error, self._fwhm_px), finder.filter.survey()
         )
         margins = self._margins(self._described)
         rows = np.empty(len(sources), CANDIDATE)

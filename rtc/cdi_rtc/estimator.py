@@ -17,7 +17,7 @@ MODEL_ERROR = 0.05
 """The relative error expected of probe fields that have not been calibrated."""
 
 FAULT_BYTES = 240
-_MARGIN_FWHM = 1.2
+MARGIN_FWHM = 1.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +44,7 @@ class Calibration:
 
 def search_window(instrument: Instrument) -> Window:
     """The part of the frame on which the default method works."""
-    return instrument.window(round(_MARGIN_FWHM * instrument.fwhm_px))
+    return instrument.window(round(MARGIN_FWHM * instrument.fwhm_px))
 
 
 def modelled_fields(instrument: Instrument, window: Window) -> NDArray:

@@ -10,8 +10,13 @@ MEANINGS = {
     "score": "significance against the whole map's scatter",
     "local_score": "significance against the scatter nearby",
     "bare_score": "significance if there is no smooth background",
+    "free_score": "significance on a smooth background of any height",
     "photon_score": "significance against camera noise alone (log)",
     "map_scatter": "the map's scatter over what its variance predicts (log)",
+    "map_mean": "the whole map's mean score",
+    "map_high_tail": "how many high scores the whole map has: faint extended light makes many",
+    "map_low_tail": "how far its negative scores reach: model errors have either sign",
+    "map_glow": "the whole map's smooth light, against the scatter",
     "deepest_near": "the most negative score nearby, over the candidate's",
     "highest_near": "the highest other score nearby, over the candidate's",
     "glow": "the brightest smooth light nearby, against the scatter",
@@ -40,7 +45,16 @@ MEANINGS = {
 }
 NAMES = tuple(MEANINGS)
 
-RISING = ("score", "local_score", "bare_score", "photon_score", "over_wings", "over_speckle", "over_probe_error")
+RISING = (
+    "score",
+    "local_score",
+    "bare_score",
+    "free_score",
+    "photon_score",
+    "over_wings",
+    "over_speckle",
+    "over_probe_error",
+)
 """More of these can only make a planet more likely."""
 
 _LARGEST = 1e6
@@ -77,7 +91,7 @@ def _core_means(
             total, m_p, m_c, m_d = total + w, m_p + w * p, m_c + w * c, m_d + w * d
             pp, pc, cc, pd, cd = pp + w * p * p, pc + w * p * c, cc + w * c * c, pd + w * p * d, cd + w * c * d
             misfit += w * p * min(planes[field.MISFIT, y, x], _LARGEST)
-            share += w * p * model / (model + planes[field.NOISE_VARIANCE, y, x])
+            share += w * p * model / planes[field.VARIANCE, y, x]
             modulation += w * p * planes[field.MODULATION, y, x]
     speckle = pc / m_p
     pp, pc, cc = pp - m_p * m_p / total, pc - m_p * m_c / total, cc - m_c * m_c / total
@@ -119,12 +133,14 @@ def describe(
     images: tuple[NDArray, NDArray, NDArray, NDArray, NDArray],
     samples: tuple[NDArray, NDArray],
     scene: tuple[float, float, float],
+    survey: tuple[float, float, float, float],
 ) -> NDArray:
     """A row of `NAMES` for each of `sources`, whose first `points` were subtracted and which have `around` them."""
     intensity, planes, conditioning, residual, weight = images
     scatter, probe_error, fwhm_px = scene
     rows = np.empty((len(sources), len(NAMES)), np.float32)
-    for index, source in enumerate(sources):
+    for index in range(len(sources)):
+        source = sources[index]
         flux, size = source[_FLUX], abs(source[_FLUX])
         score, row, column = flux / source[_FLUX_ERROR], round(source[_Y]), round(source[_X])
         put_back, strength = flux if index < points else 0.0, max(abs(score), scatter)
@@ -136,8 +152,13 @@ def describe(
             score / scatter,
             score / around[index, 0],
             source[psf_fit.BARE_SCORE] / scatter,
+            source[psf_fit.FREE_SCORE] / scatter,
             _log(score / np.sqrt(1 - share + 1e-6)),
             _log(scatter),
+            survey[0],
+            survey[1],
+            survey[2],
+            survey[3],
             around[index, 1] / strength,
             around[index, 2] / strength,
             around[index, 3] / scatter,

@@ -21,10 +21,12 @@ from cdi_rtc.noise import Noise
     MODEL_VARIANCE,
     MISFIT,  # chi-squared of the spare equations, per degree of freedom
     MODULATION,  # chi-squared that the field explains
+    VARIANCE,  # of the incoherent light: noise and model together
+    LIGHT_TO_FIT,  # the incoherent light, raised by what weights of 1 / VARIANCE take off: brighter pixels weigh less
     COUPLING_REAL,  # Cov(E, incoherent light); filled only if there are planes for it
     COUPLING_IMAGINARY,
-) = range(10)
-PLANES = 8
+) = range(12)
+PLANES = 10
 
 WELL_MODULATED = 0.2
 """The least ratio of the probe matrix's singular values at which both parts of the field count as measured well."""
@@ -40,9 +42,9 @@ _RELATIVE_NOISE = np.float32(1e-10)  # a variance that keeps noise-free frames' 
 _LEAST_DETERMINANT = np.float32(1e-4)  # of the squared trace; single precision cannot solve below it
 _CHUNK = 160
 _ZERO, _HALF, _ONE, _TWO, _THREE, _FOUR, _NAN = map(np.float32, (0, 0.5, 1, 2, 3, 4, np.nan))
-_ROWS = 21
+_ROWS = 22
 _MEAN_RE, _MEAN_IM, _RR, _RI, _II, _RE, _IM, _USED, _TOTAL, _MEAN, _SLOPE_RE, _SLOPE_IM = range(12)
-_WEIGHT, _VALUE, _CAMERA, _TOLERANCE, _MODULATION, _VARIANCE, _MISFIT, _NOISE, _BIAS = range(12, _ROWS)
+_WEIGHT, _VALUE, _CAMERA, _TOLERANCE, _MODULATION, _VARIANCE, _MISFIT, _NOISE, _BIAS, _SKEW = range(12, _ROWS)
 
 
 def probe_eigenvalues(fields: NDArray) -> tuple[NDArray, NDArray]:
@@ -103,12 +105,13 @@ def _equation(light: Any, re: Any, im: Any, noise: tuple, tolerance: Any) -> tup
 def _residual_terms(
     work: NDArray, i: int, weight: Any, value: Any, camera: Any, re: Any, im: Any, photon: Any
 ) -> tuple:
-    """What one state adds to the misfit, and to the incoherent light's noise and its bias from noisy weights."""
+    """What one state adds to the misfit, and to the incoherent light's noise, bias from noisy weights and skew."""
     p, q = re - work[_MEAN_RE, i], im - work[_MEAN_IM, i]
     residual = value - work[_MEAN, i] - p * work[_RE, i] - q * work[_IM, i]
     pull = weight * (work[_TOTAL, i] - p * work[_SLOPE_RE, i] - q * work[_SLOPE_IM, i])  # d incoherent / d I_j
     leverage = weight * (work[_TOTAL, i] + p * (p * work[_RR, i] + _TWO * q * work[_RI, i]) + q * q * work[_II, i])
-    return weight * residual * residual, pull * pull * camera, pull * photon * (_ONE - leverage)
+    noise, one_photon = pull * pull * camera, pull * photon
+    return weight * residual * residual, noise, one_photon * (_ONE - leverage), one_photon * noise
 
 
 @inlined
@@ -167,6 +170,7 @@ def _add_residuals(work: NDArray, pair: NDArray, size: int, push: tuple, pull: t
         work[_MISFIT, i] += a[0] + b[0]
         work[_NOISE, i] += a[1] + b[1]
         work[_BIAS, i] += a[2] + b[2]
+        work[_SKEW, i] += a[3] + b[3]
 
 
 @inlined
@@ -179,12 +183,15 @@ def _conclude(work: NDArray, size: int) -> None:
         coherent = re * (re + _TWO * work[_MEAN_RE, i]) + im * (im + _TWO * work[_MEAN_IM, i])
         incoherent = work[_MEAN, i] - coherent + noisy * trace + work[_BIAS, i]
         variance += (rr * rr + _TWO * ri * ri + ii * ii) / _FOUR * _HALF  # that of |E - mean E|^2
-        coupling = -_HALF * work[_SLOPE_RE, i], -_HALF * work[_SLOPE_IM, i]
+        slope_re, slope_im = work[_SLOPE_RE, i], work[_SLOPE_IM, i]
+        total = variance * max(spare / TOLERATED_MISFIT, _ONE)  # a cosmic ray, say
+        covariance = noisy * work[_SKEW, i] - (noisy * slope_re) ** 2 - (noisy * slope_im) ** 2  # with its own variance
         work[FIELD_REAL, i], work[FIELD_IMAGINARY, i], work[FIELD_VARIANCE, i] = re, im, trace
         work[INCOHERENT, i], work[NOISE_VARIANCE, i] = incoherent, noisy * variance
-        work[MODEL_VARIANCE, i] = variance * (max(spare / TOLERATED_MISFIT, _ONE) - noisy)  # a cosmic ray, say
+        work[MODEL_VARIANCE, i], work[VARIANCE, i] = max(total - noisy * variance, _ZERO), total
+        work[LIGHT_TO_FIT, i] = incoherent + covariance / total
         work[MISFIT, i], work[MODULATION, i] = spare, work[_MODULATION, i]
-        work[COUPLING_REAL, i], work[COUPLING_IMAGINARY, i] = coupling
+        work[COUPLING_REAL, i], work[COUPLING_IMAGINARY, i] = -_HALF * slope_re, -_HALF * slope_im
 
 
 @inlined
@@ -213,7 +220,7 @@ def _solve(intensity: NDArray, probes: NDArray, variances: NDArray, errors: NDAr
         for i in range(size):
             w, y, camera = work[_WEIGHT, i], work[_VALUE, i], work[_CAMERA, i]
             terms = _residual_terms(work, i, w, y, camera, _ZERO, _ZERO, noise[0])
-            work[_MISFIT, i], work[_NOISE, i], work[_BIAS, i] = terms
+            work[_MISFIT, i], work[_NOISE, i], work[_BIAS, i], work[_SKEW, i] = terms
         for pair in range(pairs):
             push = _state(intensity, probes, variances, 2 * pair + 1, start)
             _add_residuals(work, kept[pair], size, push, _state(intensity, probes, variances, 2 * pair + 2, start))

@@ -1,4 +1,4 @@
-"""A quick map of how well a point source on a flat background fits at each place, and that map's peaks.
+"""A quick map of how well a point source fits at each place, and that map's peaks.
 
 It works on blocks of pixels about 0.4 FWHM wide, so that its cost does not depend on the sampling. Peaks are only
 starting points: `psf_fit` measures them on the pixels themselves.
@@ -7,6 +7,7 @@ starting points: `psf_fit` measures them on the pixels themselves.
 import numpy as np
 from numpy.typing import NDArray
 
+from cdi_rtc.background import freedom
 from cdi_rtc.jit import kernel
 
 X_PX, Y_PX, SCORE, FLUX = range(4)
@@ -16,6 +17,7 @@ _REACH = 6  # blocks, of the background's box; the PSF's core takes half of it
 _BLOCKS_PER_FWHM = 2.5
 _SCATTER_SAMPLES = 400
 _SIGMA_PER_MEDIAN = 1.4826
+_CLIP, _CLIPPED_POWER = 2.2, 0.95  # sigmas, and what that leaves of a normal variance
 _LEAST_SCORE = 3.0  # times the scatter
 _SCATTER_RING_FWHM = (1.5, 4.5)
 
@@ -71,9 +73,11 @@ def _score(work: NDArray, core: NDArray) -> None:
     matched, overlap, power, total, weight = planes[3], planes[4], planes[5], planes[6], planes[7]
     score, flux, error, smooth = planes[8], planes[9], planes[10], planes[11]
     for i in range(len(score)):
-        share = overlap[i] / weight[i]
+        share, taken = overlap[i] / weight[i], overlap[i] / power[i]
+        apart, unexplained = np.float32(1) - share * taken, total[i] - taken * matched[i]
+        usable = apart > np.float32(0.02)  # false where NaN
+        share *= freedom(unexplained * (unexplained / (weight[i] * apart)))
         information = power[i] - share * overlap[i]
-        usable = information > np.float32(0.02) * power[i]  # false where NaN
         error[i] = np.float32(1) / np.sqrt(information) if usable else np.float32(np.inf)
         score[i] = (matched[i] - share * total[i]) * error[i] if usable else np.float32(0)
         flux[i] = score[i] * error[i] if usable else np.float32(0)
@@ -88,12 +92,15 @@ def _scatter(score: NDArray, samples: NDArray) -> float:
         sizes[count] = abs(flat[sample])
         count += flat[sample] != 0
     low, high = np.float32(1e-6), np.float32(1e9)
-    for _ in range(14):  # bisecting for the median vectorises, and selecting it does not
+    for _ in range(10):  # bisecting for the median vectorises, and selecting it does not
         middle, below = np.sqrt(low * high), 0
         for i in range(count):
             below += sizes[i] < middle
         low, high = (middle, high) if 2 * below < count else (low, middle)
-    return _SIGMA_PER_MEDIAN * float(high)
+    limit, power = np.float32(_CLIP * _SIGMA_PER_MEDIAN) * high, np.float32(0)
+    for i in range(count):  # the median alone is uncertain by 7%, which would lengthen the score's tails
+        power += min(sizes[i], limit) ** 2
+    return max(np.sqrt(power / max(count, 1) / _CLIPPED_POWER), 1e-6)
 
 
 @kernel
@@ -144,6 +151,18 @@ def _surroundings(
         out[index, 3], out[index, 4] = glow, np.sqrt(power / count)
 
 
+@kernel
+def _survey(score: NDArray, smooth: NDArray, inside: NDArray, scatter: float) -> tuple[float, float, float, float]:
+    scores, lights, unit = score.ravel(), smooth.ravel(), np.float32(1 / scatter)
+    total = mean = high = low = glow = np.float32(0)
+    for i in range(len(inside)):
+        value = scores[i] * unit * inside[i]
+        above, below = min(max(value, np.float32(0)), np.float32(3.5)) ** 2, min(value, np.float32(0)) ** 2
+        total, mean = total + inside[i], mean + min(value, np.float32(2.5))
+        high, low, glow = high + above * above, low + min(below, np.float32(1e3)) ** 4, glow + inside[i] * lights[i]
+    return mean / total, (high / total) ** 0.25, (low / total) ** 0.125, glow * unit / total
+
+
 class MatchedFilter:
     """Scores images that cover `region` and a border. The scatter of the score is taken over the region."""
 
@@ -155,7 +174,7 @@ class MatchedFilter:
         blocks = np.pad(region[:: self.block_px, :: self.block_px], _REACH)
         self._work = np.zeros((12, *blocks.shape), np.float32)
         self._weighted, self._weights, *_, self._score, self._flux, self._error, self._smooth = self._work
-        inside = np.flatnonzero(blocks)
+        self._inside, inside = blocks.ravel().astype(np.float32), np.flatnonzero(blocks)
         self._samples = inside[np.linspace(0, len(inside) - 1, min(len(inside), _SCATTER_SAMPLES)).astype(int)]
         inner, outer = np.multiply(_SCATTER_RING_FWHM, fwhm)
         offsets = 2 * (np.argwhere(np.ones((2 * int(outer / 2) + 1,) * 2)) - int(outer / 2))
@@ -180,6 +199,10 @@ class MatchedFilter:
         out = np.empty((len(places), 5))
         _surroundings(self._score, self._smooth, places, self.block_px, self._ring, self.scatter, out)
         return out
+
+    def survey(self) -> tuple[float, float, float, float]:
+        """Over the region, against the scatter: the score's mean, its upper and lower tails, and the smooth light."""
+        return _survey(self._score, self._smooth, self._inside, self.scatter)
 
     def maps(self) -> tuple[NDArray, NDArray]:
         """The last score and the flux error that the weights imply, one value a block."""

@@ -3,16 +3,19 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cdi_rtc import psf_fit
+from cdi_rtc import peeling, psf_fit
 from cdi_rtc.instrument import Instrument, Window
 from cdi_rtc.jit import kernel
 from cdi_rtc.matched_filter import MatchedFilter
 from cdi_rtc.psf_fit import RESIDUAL, VARIANCE, WEIGHT, WING_LIGHT
+from cdi_rtc.psf_tables import psf_tables
 
 MAX_POINTS = 128
 """The most sources that are subtracted from one map."""
 
 _ROUNDS = 6
+_SIGNIFICANT = 4.5  # times the scatter; the rings of a fainter point lift no noise to a planet
+_NOISE_ALONE = (0.85, 1.3)  # the scatter of such a map
 _FAINT_PEAKS = 8
 _SPIKE_SIGMAS = np.float32(3)
 _NO_PLACES = np.empty((0, 2))
@@ -45,11 +48,11 @@ def _lay_out(image: NDArray, variance: NDArray, border: int, spread: np.float32,
 class SourceFinder:
     """Works on maps that cover `window`; positions count from the window's corner."""
 
-    def __init__(self, instrument: Instrument, window: Window, significant: float = 4.5) -> None:
-        """Points that score `significant` times the map's scatter are subtracted."""
-        self._significant = float(significant)
+    def __init__(self, instrument: Instrument, window: Window, in_rough_map: float = _SIGNIFICANT) -> None:
+        """Where more than noise scatters the map, a point must score `in_rough_map` to be subtracted."""
+        self._in_rough_map = in_rough_map
         region = instrument.region[window]
-        self._tables = psf_fit.psf_tables(instrument.psf, instrument.fwhm_px, region.shape)
+        self._tables = psf_tables(instrument.psf, instrument.fwhm_px, region.shape)
         border = self._tables.border_px
         self._canvas = np.zeros((4, *np.add(region.shape, 2 * border)), np.float32)
         self._canvas[VARIANCE] = np.inf
@@ -76,18 +79,18 @@ class SourceFinder:
         _lay_out(image, variance, self._border, self._spread, canvas)
         peaks, count = self.filter.peaks(self._residual_rows, self._weight_rows), 0
         for _ in range(_ROUNDS):
-            before = count
-            levels = self.filter.scatter, self._significant
-            count = psf_fit.subtract_points(canvas, tables, peaks, self.reach, levels, table[:MAX_POINTS], count)
+            before, scatter = count, self.filter.scatter
+            levels = scatter, _SIGNIFICANT if _NOISE_ALONE[0] < scatter < _NOISE_ALONE[1] else self._in_rough_map
+            count = peeling.subtract_points(canvas, tables, peaks, self.reach, levels, table[:MAX_POINTS], count)
             if count == before:
                 break
             peaks = self.filter.peaks(self._residual_rows, self._weight_rows)
         self.points, scatter = count, self.filter.scatter
-        psf_fit.refit_points(canvas, tables, scatter, table[: count if count > 1 else 0])
-        count = psf_fit.measure_places(
+        peeling.refit_points(canvas, tables, scatter, table[: count if count > 1 else 0])
+        count = peeling.measure_places(
             canvas, tables, peaks, self.reach, 4, scatter, table[: count + self._faint_peaks], count
         )
-        count = psf_fit.measure_places(canvas, tables, places, self.reach, 0, scatter, table, count)
+        count = peeling.measure_places(canvas, tables, places, self.reach, 0, scatter, table, count)
         return table[:count]
 
     @property

@@ -62,7 +62,9 @@ def _chance_of_keeping(detector: EpicxDetector, distances: NDArray) -> NDArray:
 def _examples_of(method: Method, batch: Batch) -> Result:
     settings = DetectorSettings(self_calibration=batch.calibrated)
     pipeline, parts = make_pipeline(batch.instrument, method, None, settings), []
+    calibrates, last_number = pipeline.self_calibrates, None
     for number, frames, planets in batch.scenes():
+        pipeline.self_calibrates, last_number = calibrates and number != last_number, number
         candidates, detector = pipeline.process(frames, independent=True), pipeline.detector
         distances = distances_fwhm(candidates, planets, batch.instrument.fwhm_px)
         is_planet, kept = label(distances, adopt_missed=method == "epicx")

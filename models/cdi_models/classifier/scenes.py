@@ -44,7 +44,10 @@ class Batch(Protocol):
         """False for scenes that teach a model how cycles look before the first self-calibration."""
 
     def scenes(self) -> Iterator[tuple[int, NDArray, NDArray]]:
-        """Each scene's number, its frames in counts, and its `PLANET` rows."""
+        """Each scene's number, its frames in counts, and its `PLANET` rows.
+
+        A number that repeats has the same speckles, and keeps their calibration as a live cycle would.
+        """
 
 
 class Source(Protocol):

@@ -20,6 +20,7 @@ from cdi_sim.variety import random_description
 _UNCALIBRATED, _NOISE_UNSTATED, _LINEAR_MODEL, _NO_UNPROBED_FRAME = 0.15, 0.12, 0.05, 0.04
 _OTHER_PSF, _SPIKES, _FLICKERING_SOURCE = 0.4, 0.25, 0.1
 _RING, _GLARE = 0.1, 0.12
+_TRAINING_TAKES = 5  # of each speckle field: a further one costs a tenth of the first
 
 
 def _log_uniform(rng: np.random.Generator, low: float, high: float, size: int | None = None) -> Any:
@@ -87,24 +88,29 @@ class VariedBatch(SimulatedBatch):
             psf = _other_psf(true, rng)
             true = replace(true, psf=psf / psf[psf.shape[0] // 2, psf.shape[1] // 2])
         for number in self.numbers:
-            light = speckle_cycle(bench, self.seed, number)
-            level = float(light[0][true.region].mean())
-            planets = random_planets(true, rng, int(rng.integers(3)), (3e-4 * level, 10 * level))
-            if self.crowded and rng.random() < 0.6:
-                planets = random_planets(true, rng, 4, (3e-4 * level, level), apart_lod=2.5)
-            if rng.random() < _GLARE:
-                planets = np.append(planets[:1], _glare(true, rng, level * _log_uniform(rng, 3, 1000)))
-            light = light + planet_light(true, planets)
-            if rng.random() < _RING:
-                light += _ring(true, rng, level * _log_uniform(rng, 3e-3, 3))
-            if self._has(_FLICKERING_SOURCE, 4):
-                light *= 1 + rng.normal(0, _log_uniform(rng, 1e-4, 5e-3), (len(light), 1, 1))
-            if self._has(_SPIKES, 5):
-                light += _spikes(true.shape, 1e-3, level, rng) + _spikes(light.shape, 1e-4, level, rng)
-            frames = expose(light, bench.camera, rng)
-            if self._has(_NO_UNPROBED_FRAME, 6):
-                frames[0] = np.nan
-            yield number, frames, planets
+            speckles = speckle_cycle(bench, self.seed, number)
+            for _ in range(_TRAINING_TAKES if self.crowded else 1):
+                yield number, *self._take(speckles, true, rng)
+
+    def _take(self, light: NDArray, true: Instrument, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
+        """The frames and planets of one scene under these speckles."""
+        level = float(light[0][true.region].mean())
+        planets = random_planets(true, rng, int(rng.integers(3)), (3e-4 * level, 10 * level))
+        if self.crowded and rng.random() < 0.6:
+            planets = random_planets(true, rng, 4, (3e-4 * level, level), apart_lod=2.5)
+        if rng.random() < _GLARE:
+            planets = np.append(planets[:1], _glare(true, rng, level * _log_uniform(rng, 3, 1000)))
+        light = light + planet_light(true, planets)
+        if rng.random() < _RING:
+            light += _ring(true, rng, level * _log_uniform(rng, 3e-3, 3))
+        if self._has(_FLICKERING_SOURCE, 4):
+            light *= 1 + rng.normal(0, _log_uniform(rng, 1e-4, 5e-3), (len(light), 1, 1))
+        if self._has(_SPIKES, 5):
+            light += _spikes(true.shape, 1e-3, level, rng) + _spikes(light.shape, 1e-4, level, rng)
+        frames = expose(light, self.bench.camera, rng)
+        if self._has(_NO_UNPROBED_FRAME, 6):
+            frames[0] = np.nan
+        return frames, planets
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,6 @@ _BACKGROUND_DEGREE = 3
 _NEIGHBOURS, _RIPPLE_DEGREE = 2, 1
 _RIPPLE_SIZE = 0.3  # of the way to the neighbour
 _MOST_RIPPLE = 0.01  # of the field; probes of unlike shapes are no copies of each other
-_PINNED = 1e6
 _MARGIN_WEIGHT = 0.03
 _MOST_SIDE = 48  # samples, for telling ripples from the smooth field
 
@@ -28,6 +27,7 @@ _MOST_SIDE = 48  # samples, for telling ripples from the smooth field
 class Term(NamedTuple):
     """`carriers` times a complex polynomial are added to the push and the pull of `pair`."""
 
+    kind: str
     pair: int
     carriers: NDArray  # (2, y, x)
     degree: int
@@ -63,17 +63,22 @@ def _terms(fields: NDArray, region: NDArray) -> list[Term]:
     np.fill_diagonal(likeness, -1)
     for pair, (odd, even) in enumerate(zip(odds, evens, strict=True)):
         evenness = float(np.linalg.norm(even[region])) / max(float(np.linalg.norm(odd[region])), 1e-30)
-        terms.append(Term(pair, _ODD * odd, own, 0.1))
+        terms.append(Term("odd", pair, _ODD * odd, own, 0.1))
         if evenness < 1e-3:  # a linear model has no even part, though the bench does
-            terms.append(Term(pair, _EVEN * odd, own, 0.15))
+            terms.append(Term("even", pair, _EVEN * odd, own, 0.15))
         else:
-            terms.append(Term(pair, _EVEN * even, own, 0.1))
-            terms += [Term(pair, _ODD * even, mixed, 0.03), Term(pair, _EVEN * odd, mixed, 0.03 * min(evenness, 1))]
+            terms.append(Term("even", pair, _EVEN * even, own, 0.1))
+            terms += [
+                Term("to odd", pair, _ODD * even, mixed, 0.03),
+                Term("to even", pair, _EVEN * odd, mixed, 0.03 * min(evenness, 1)),
+            ]
         others = np.argsort(-likeness[pair])[: min(_NEIGHBOURS, pairs - 1)]
         ripples = _ripples(odd, odds[others], region, own), _ripples(even, evens[others], region, own)
         for of_odd, of_even in zip(*ripples, strict=True):
             most = _MOST_RIPPLE * np.linalg.norm(odd[region]) / (np.linalg.norm(of_odd[region]) + 1e-30)
-            terms.append(Term(pair, _ODD * of_odd + _EVEN * of_even, _RIPPLE_DEGREE, min(float(most), _RIPPLE_SIZE)))
+            terms.append(
+                Term("ripple", pair, _ODD * of_odd + _EVEN * of_even, _RIPPLE_DEGREE, min(float(most), _RIPPLE_SIZE))
+            )
     return terms
 
 
@@ -98,11 +103,12 @@ class Correction:
         ).T.copy()
         self.sizes = np.array([size for _, size in shapes])[self.column] * _DECAY ** (self.order_y + self.order_x)
         self.is_background = self.column == self.columns - 1
-        self.prior_precision = np.eye(len(self.sizes)) + _PINNED * self._common_phase()
-        """Of the coefficients over their `sizes`."""
+        kinds = np.array([term.kind for term in self.terms] + [""])[self.column // 2]
+        self.groups = np.unique(np.char.add(kinds, (self.order_y + self.order_x).astype(str)), return_inverse=True)[1]
+        """Coefficients of one kind and degree are expected to be alike in size."""
         self.along_y, self.along_x = (_polynomials(side, orders - 1) for side in region.shape)
 
-    def _common_phase(self) -> NDArray:
+    def common_phase(self) -> NDArray:
         """The projection on a phase that all probes share. No frame shows it, and steps along it upset the gains."""
         pairs = [term.pair for term in self.terms]
         is_phase = np.isin(self.column, [2 * pairs.index(pair) + 1 for pair in set(pairs)])

@@ -102,10 +102,13 @@ class Equations:
         terms, states = correction.terms, len(correction.fields) + 1
         self._carriers = np.array([term.carriers[:, ::stride, ::stride] for term in terms])
         self._rows = np.append(np.repeat([1 + 2 * term.pair for term in terms], 2), states)
-        self._down, self._along = _products(correction.along_y[::stride]), _products(correction.along_x[::stride])
+        self._down, along = _products(correction.along_y[::stride]), _products(correction.along_x[::stride])
+        rank = 2 * correction.along_x.shape[1] - 1  # the products are themselves polynomials, so half as many span them
+        self._along = np.ascontiguousarray(np.linalg.svd(along, full_matrices=False)[0][:, :rank])
+        self._to_products = self._along.T @ along
         column, y, x = correction.column, correction.order_y, correction.order_x
         pairs = correction.columns * (correction.columns + 1) // 2
-        shape = (self._down.shape[1], pairs + correction.columns, self._along.shape[1])
+        shape = (self._down.shape[1], pairs + correction.columns, along.shape[1])
         in_matrix = [_triangle(index[:, None], index) for index in (y, column, x)]
         self._in_matrix = np.ravel_multi_index(in_matrix, shape)
         # The polynomial of order 0 is 1, so its products are the polynomials themselves.
@@ -114,5 +117,5 @@ class Equations:
     def normal(self, totals: NDArray, roots: NDArray, residuals: NDArray) -> tuple[NDArray, NDArray]:
         """J'J and J'r."""
         sums = _row_sums(totals, roots, residuals, self._carriers, self._rows, self._along)
-        moments = self._down.T @ sums.reshape(len(sums), -1)
+        moments = (self._down.T @ sums.reshape(len(sums), -1)).reshape(-1, sums.shape[2]) @ self._to_products
         return moments.take(self._in_matrix), moments.take(self._in_gradient)
