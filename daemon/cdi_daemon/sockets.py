@@ -17,6 +17,8 @@ from cdi_daemon.protocol import Message, decode, encode
 from cdi_rtc.errors import InputError
 
 _TCP = re.compile(r"tcp://(?P<host>[^;/\s]+):(?P<port>\d{1,5}|\*)")
+# A subscriber sends nothing, so without these it would wait for ever on a connection whose other end lost power.
+_KEEPALIVE = {"tcp_keepalive": 1, "tcp_keepalive_idle": 5, "tcp_keepalive_intvl": 2, "tcp_keepalive_cnt": 5}
 # Plain integers and pyzmq's compiled methods: its enums and multipart wrappers cost tens of microseconds a message.
 _NOW, _MORE_NOW = int(zmq.DONTWAIT), int(zmq.SNDMORE | zmq.DONTWAIT)
 _send, _recv = zmq.backend.Socket.send, zmq.backend.Socket.recv
@@ -51,7 +53,7 @@ def _open(kind: int, endpoint: str, keys: Path | None, guarded: bool, binds: boo
         socket = (curve.server_socket if binds else curve.client_socket)(kind, Path(keys))
     else:
         socket = zmq.Context.instance().socket(kind)
-    for name, value in ({"linger": 0, "ipv6": "[" in endpoint} | options).items():
+    for name, value in (_KEEPALIVE | {"linger": 0, "ipv6": "[" in endpoint} | options).items():
         setattr(socket, name, value)
     try:
         if binds:

@@ -24,6 +24,12 @@ def test_a_live_ipc_endpoint_is_not_stolen_and_a_stale_one_is_reused(tmp_path):
     until(rebound)
 
 
+def test_a_connection_to_a_peer_that_lost_power_is_noticed(tmp_path):
+    with sockets.connect(zmq.SUB, f"ipc://{tmp_path}/a") as socket:
+        assert socket.tcp_keepalive == 1
+        assert socket.tcp_keepalive_idle + socket.tcp_keepalive_cnt * socket.tcp_keepalive_intvl <= 15
+
+
 def test_a_file_is_not_replaced_by_a_socket(tmp_path):
     (tmp_path / "notes").write_text("mine")
     with pytest.raises(InputError, match="not a socket"):
