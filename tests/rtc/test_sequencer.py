@@ -149,10 +149,9 @@ def test_a_moved_base_or_clipping_drops_the_cycle(mode, change, cause):
     assert rig.drops == {cause: 1}
 
 
-@pytest.mark.parametrize(("await_mirror", "published"), [(True, 0), (False, 1)])
-def test_a_cycle_waits_for_word_that_the_mirror_held_still(await_mirror, published):
-    rig = Rig(SequenceSettings(await_mirror=await_mirror), visits=PAIRS).run(10)
-    assert len(rig.cycles) == published
+def test_a_cycle_waits_for_word_that_the_mirror_held_still():
+    rig = Rig(visits=PAIRS).run(10)
+    assert not rig.cycles
     rig.bench._visits = ()
     assert len(rig.run(40).cycles) == 1
 

@@ -22,7 +22,6 @@ _ROUNDING = 1 / 12
 @dataclass(frozen=True, eq=False)
 class Sensor:
     camera: Camera  # corrected
-    saturated_share: float  # of the search region, in any state
     findings: list[Finding]
 
 
@@ -47,7 +46,7 @@ def measure_sensor(link: Link, instrument: Instrument, settle_s: float) -> Senso
     camera = replace(camera, saturation_counts=limit if limit < np.inf else None)
     dark = 0 if camera.dark_counts is None else camera.dark_counts.ravel()[pixels]
     camera, noise = _noise(camera, np.array(runs), dark, limit)
-    return Sensor(camera, share, [saturation, noise])
+    return Sensor(camera, [saturation, noise])
 
 
 def _saturation_finding(stated: Camera, limit: float, share: float, brightest: float) -> Finding:

@@ -163,7 +163,7 @@ class Sequencer(ABC):
         self._publish_if_proven()
 
     def _publish_if_proven(self) -> None:
-        if self._complete and not (self._unproven and self.settings.await_mirror):
+        if self._complete and not self._unproven:
             self._actions.append(Publish())
             self._taken, self._unproven, self._complete = None, None, False
 

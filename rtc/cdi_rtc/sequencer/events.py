@@ -18,7 +18,6 @@ class SequenceSettings:
     hold_s: float = 2.0  # how long the controller keeps a probe that is not renewed
     timeout_s: float = 2.0  # a camera or mirror that is silent for this long is gone
     max_lost_frames: int = 10  # a longer gap in a cycle drops it
-    await_mirror: bool = True  # publish only when the mirror is known to have held still through the last frame
 
     def __post_init__(self) -> None:
         limits = {
