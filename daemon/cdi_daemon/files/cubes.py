@@ -59,6 +59,8 @@ def read_sequence(
         shape = without_spare_axes(image.shape, 3)
         if len(shape) not in (3, 4):
             raise InputError(f"{image} has shape {image.shape}; a cube is (frames, y, x) or (channels, frames, y, x)")
+        if len(angles_deg) not in shape[:-2]:  # before gigabytes are read
+            raise InputError(f"there are {len(angles_deg)} angles for {shape[-3]} frames")
         frames = image.read().reshape(shape)
     if spectrum is not None and shape[:-2] == (len(angles_deg), len(spectrum)) != (len(spectrum), len(angles_deg)):
         frames = frames.swapaxes(0, 1)

@@ -15,6 +15,7 @@ from cdi_daemon.files.fits import is_fits_name, open_fits
 from cdi_rtc.errors import InputError
 
 MAX_TEXT_BYTES = 2**22
+MAX_LINES = 100_000
 MAX_COLUMNS = 200
 
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|nan|[-+]?inf", re.IGNORECASE)
@@ -67,6 +68,8 @@ def _fields(line: str, separator: str) -> list[str]:
 def _table(path: Path, text: str) -> tuple[list[str], list[Row]]:
     """The columns' names, or else the words of the last title, and the rows below them."""
     lines = unicodedata.normalize("NFKC", text).translate(_DECORATION).splitlines()
+    if len(lines) > MAX_LINES:
+        raise InputError(f"{path} is over the limit of {MAX_LINES:,} lines; save so long a list as FITS")
     bodies = [line.partition("#")[0] for line in lines]
     numeric = [body.strip() for body in bodies if re.search(r"\d", body)]
     separator = next((mark[0] for mark in _SEPARATORS if 2 * sum(mark in line for line in numeric) > len(numeric)), " ")

@@ -1,6 +1,7 @@
 """TOML files read into msgspec Structs, with strict keys."""
 
 import difflib
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +12,9 @@ from msgspec import inspect
 from cdi_rtc.errors import InputError
 
 MAX_CHARACTERS = 1_000_000
+MAX_KEY_PARTS = 32  # tomllib's time and memory grow as their square
+
+_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*[\w"'-]+[ \t]*){{{MAX_KEY_PARTS}}}""")
 
 Struct = TypeVar("Struct")
 
@@ -30,6 +34,8 @@ def read_table(path: Path) -> dict[str, Any]:
             raise ValueError("it is empty")
         if len(text) > MAX_CHARACTERS:
             raise ValueError(f"it is over the limit of {MAX_CHARACTERS:,} characters")
+        if _DEEP_KEY.search(text):
+            raise ValueError(f"a key is over the limit of {MAX_KEY_PARTS} dotted parts")
         return tomllib.loads(text)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None

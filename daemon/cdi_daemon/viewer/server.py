@@ -23,7 +23,7 @@ from cdi_rtc.errors import InputError
 
 PAGE = Path(__file__).with_name("page")
 
-_MAX_REQUEST_LINE = 2**16  # an EPICX candidate's features take 12 kB
+_MAX_REQUEST_LINE = 2**19  # an EPICX candidate's features take 12 kB, and 280 kB at the most
 
 Query = TypeVar("Query")
 
