@@ -1,4 +1,5 @@
 """Bridges put a testbed's camera and mirror behind the sockets that the daemon speaks.
 
-`bridge` serves two callbacks, `controller` and `stamps` hold its logic, and each other module adapts one kind of bench.
+`bridge` serves two callbacks; `channel`, `controller` and `stamps` hold its logic; `guards` serves the adapters, one
+for each kind of bench.
 """

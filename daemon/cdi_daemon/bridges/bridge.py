@@ -1,32 +1,29 @@
 """Serves the camera, mirror and command sockets from two callbacks: grab a frame, apply a shape."""
 
 import contextlib
-import copy
-import logging
+import functools
 import math
 import signal
 import threading
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import zmq
 from numpy.typing import NDArray
 
 from cdi_daemon import protocol, sockets
+from cdi_daemon.bridges.channel import Channel
 from cdi_daemon.bridges.controller import MAX_HOLD_S, Controller, Refused, Verdict
 from cdi_daemon.bridges.stamps import Exposure, StartTimes, now_ns
 from cdi_rtc.errors import InputError
 
 __all__ = ["Bridge", "Exposure", "Refused"]
 
-_HEARTBEAT_S = 0.04
 _GRAB_GRACE_S = 1.0  # how long a stopping bridge waits for `grab` to return
 _FRAMES_QUEUED = 64
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-_log = logging.getLogger(__name__)
 
 
 class Bridge:
@@ -57,10 +54,7 @@ class Bridge:
         self._grab, self._apply, self._base = grab, apply, base
         self._controller = Controller(actuators, max_stroke)
         self._starts = StartTimes(lag_frames)
-        self._lock = threading.RLock()  # guards the mirror, the controller and both publishing sockets
-        self._last_base: object = None
-        self._announced_ns = 0
-        self._last_complaint = ""
+        self._lock = threading.RLock()  # guards the channel, the controller and both publishing sockets
         self._stop = threading.Event()
         self._failure: BaseException | None = None
         self._serving = False
@@ -88,10 +82,10 @@ class Bridge:
         with contextlib.ExitStack() as stack:
             # Bind first: a second bridge is turned away before it can clear the probe of the first.
             self._camera = stack.enter_context(sockets.bind(zmq.PUB, camera, sndhwm=_FRAMES_QUEUED))
-            self._mirror = stack.enter_context(sockets.bind(zmq.PUB, mirror, linger=100))
+            states = stack.enter_context(sockets.bind(zmq.PUB, mirror, linger=100))
             commands = stack.enter_context(self._bind_commands(command, keys)) if command else None
-            self._last_base = copy.deepcopy(self._base()) if self._base else None
-            self._clear()
+            self._channel = Channel(self._controller, self._apply, self._base, functools.partial(sockets.send, states))
+            self._channel.clear()
             self._serving = True
             stack.callback(self._shut_down, self._start(self._control, commands), self._start(self._relay_frames))
             yield
@@ -104,7 +98,7 @@ class Bridge:
         with self._lock:
             if not self._serving:
                 raise InputError("the bridge is not running")
-            verdict = self._obey(command.with_array(np.asarray(shape)))
+            verdict = self._channel.obey(command.with_array(np.asarray(shape)))
             if verdict in (Verdict.REFUSE, Verdict.IGNORE):
                 raise InputError(self._controller.refused if verdict is Verdict.REFUSE else "a daemon holds the mirror")
 
@@ -134,7 +128,8 @@ class Bridge:
         """Obey commands and keep the watchdog. However this ends, it ends by clearing the probe."""
         try:
             while not stop.is_set():
-                wait_s = self._keep_watch()
+                with self._lock:
+                    wait_s = self._channel.keep_watch()
                 if commands is None:
                     stop.wait(wait_s)
                 elif commands.poll(math.ceil(1e3 * wait_s)):
@@ -142,75 +137,17 @@ class Bridge:
         finally:
             with self._lock:
                 self._serving = False
-                self._clear()
-
-    def _keep_watch(self) -> float:
-        """Do what is due, and return the time until more may be."""
-        with self._lock:
-            if self._controller.expired(now_ns()):
-                self._clear(if_probed=True)
-            if now_ns() - self._announced_ns >= 1e9 * _HEARTBEAT_S:
-                self._follow_base()
-                self._announce()
-            heartbeat_left_s = _HEARTBEAT_S - (now_ns() - self._announced_ns) / 1e9
-            return max(0, min(heartbeat_left_s, self._controller.hold_left_s(now_ns())))
+                self._channel.clear()
 
     def _take(self, parts: list) -> None:
         try:
             command = protocol.decode(parts)
         except protocol.MalformedMessage as error:
-            self._complain(str(error))
+            self._channel.complain(str(error))
             return
         if isinstance(command, protocol.SetProbe):
             with self._lock:
-                self._obey(command)
-
-    def _obey(self, command: protocol.SetProbe) -> Verdict:
-        controller = self._controller
-        if controller.expired(now_ns()):
-            self._clear(if_probed=True)
-        verdict = controller.admit(command.owner, command.probe, command.array, command.hold_s)
-        if verdict is Verdict.MOVE:
-            try:
-                self._move(command.probe, np.array(command.array, np.float32))
-            except Refused as refusal:
-                verdict, controller.refused = Verdict.REFUSE, str(refusal)
-        if verdict in (Verdict.MOVE, Verdict.RENEW):
-            controller.hold(command.owner, command.command_id, command.hold_s, now_ns())
-        else:
-            self._complain(controller.refused if verdict is Verdict.REFUSE else "another daemon holds the mirror")
-        self._announce()
-        return verdict
-
-    def _move(self, probe: int, shape: NDArray, *, new_base: bool = False) -> None:
-        clipped = bool(self._apply(shape.copy()))
-        self._controller.moved(probe, shape, clipped, now_ns(), new_base=new_base)
-
-    def _clear(self, *, if_probed: bool = False) -> None:
-        if self._controller.probe or not if_probed:
-            self._move(0, self._controller.flat)
-        self._controller.release()
-        self._announce()
-
-    def _follow_base(self) -> None:
-        if self._base is None or _same(base := self._base(), self._last_base):
-            return
-        self._last_base, controller = copy.deepcopy(base), self._controller  # `base` may be edited in place
-        if controller.probe:  # the new shape may have replaced the probe, or left it no room
-            self._move(controller.probe, controller.shape, new_base=True)
-        else:
-            controller.moved(0, controller.flat, False, now_ns(), new_base=True)
-        self._announce()
-
-    def _announce(self) -> None:
-        names = (name for name in protocol.Mirror.__struct_fields__ if name != "v")
-        sockets.send(self._mirror, protocol.Mirror(**{name: getattr(self._controller, name) for name in names}))
-        self._announced_ns = now_ns()
-
-    def _complain(self, cause: str) -> None:
-        if cause != self._last_complaint:
-            _log.warning("a command was not obeyed: %s", cause)
-        self._last_complaint = cause
+                self._channel.obey(command)
 
     def _relay_frames(self, stop: threading.Event) -> None:
         stream, frame_id = uuid.uuid4().hex, 0
@@ -229,7 +166,7 @@ class Bridge:
     def _publish(self, exposure: Exposure, stream: str, frame_id: int, start_ns: int) -> None:
         # A move is stamped when it ends, and a frame only once no move is under way, so every frame that a move
         # touched, ours or the controller's, spans that move's stamp.
-        self._follow_base()
+        self._channel.follow_base()
         frame = protocol.Frame(
             stream=stream,
             frame_id=frame_id,
@@ -241,10 +178,6 @@ class Bridge:
             mirror_seq=self._controller.seq,
         )
         sockets.send(self._camera, frame.with_array(exposure.counts))
-
-
-def _same(one: Any, other: Any) -> bool:
-    return np.array_equal(one, other, equal_nan=True) if isinstance(one, np.ndarray) else one == other
 
 
 @contextlib.contextmanager

@@ -1,0 +1,93 @@
+"""The probe channel: carries out the controller's verdicts on the mirror, and announces each of its states."""
+
+import copy
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_daemon import protocol
+from cdi_daemon.bridges.controller import Controller, Refused, Verdict
+from cdi_daemon.bridges.stamps import now_ns
+
+_HEARTBEAT_S = 0.04
+_log = logging.getLogger(__name__)
+
+
+class Channel:
+    """`apply` and `base` are a `Bridge`'s. Only one thread may be in its methods at a time."""
+
+    def __init__(
+        self,
+        controller: Controller,
+        apply: Callable[[NDArray], bool | None],
+        base: Callable[[], object] | None,
+        publish: Callable[[protocol.Mirror], object],
+    ) -> None:
+        self._controller, self._apply, self._base, self._publish = controller, apply, base, publish
+        self._last_base = copy.deepcopy(base()) if base else None
+        self._announced_ns = 0
+        self._last_complaint = ""
+
+    def keep_watch(self) -> float:
+        """Do what is due, and return the time until more may be."""
+        if self._controller.expired(now_ns()):
+            self.clear(if_probed=True)
+        if now_ns() - self._announced_ns >= 1e9 * _HEARTBEAT_S:
+            self.follow_base()
+            self._announce()
+        heartbeat_left_s = _HEARTBEAT_S - (now_ns() - self._announced_ns) / 1e9
+        return max(0, min(heartbeat_left_s, self._controller.hold_left_s(now_ns())))
+
+    def obey(self, command: protocol.SetProbe) -> Verdict:
+        controller = self._controller
+        if controller.expired(now_ns()):
+            self.clear(if_probed=True)
+        verdict = controller.admit(command.owner, command.probe, command.array, command.hold_s)
+        if verdict is Verdict.MOVE:
+            try:
+                self._move(command.probe, np.array(command.array, np.float32))
+            except Refused as refusal:
+                verdict, controller.refused = Verdict.REFUSE, str(refusal)
+        if verdict in (Verdict.MOVE, Verdict.RENEW):
+            controller.hold(command.owner, command.command_id, command.hold_s, now_ns())
+        else:
+            self.complain(controller.refused if verdict is Verdict.REFUSE else "another daemon holds the mirror")
+        self._announce()
+        return verdict
+
+    def _move(self, probe: int, shape: NDArray, *, new_base: bool = False) -> None:
+        clipped = bool(self._apply(shape.copy()))
+        self._controller.moved(probe, shape, clipped, now_ns(), new_base=new_base)
+
+    def clear(self, *, if_probed: bool = False) -> None:
+        if self._controller.probe or not if_probed:
+            self._move(0, self._controller.flat)
+        self._controller.release()
+        self._announce()
+
+    def follow_base(self) -> None:
+        if self._base is None or _same(base := self._base(), self._last_base):
+            return
+        self._last_base, controller = copy.deepcopy(base), self._controller  # `base` may be edited in place
+        if controller.probe:  # the new shape may have replaced the probe, or left it no room
+            self._move(controller.probe, controller.shape, new_base=True)
+        else:
+            controller.moved(0, controller.flat, False, now_ns(), new_base=True)
+        self._announce()
+
+    def _announce(self) -> None:
+        names = (name for name in protocol.Mirror.__struct_fields__ if name != "v")
+        self._publish(protocol.Mirror(**{name: getattr(self._controller, name) for name in names}))
+        self._announced_ns = now_ns()
+
+    def complain(self, cause: str) -> None:
+        if cause != self._last_complaint:
+            _log.warning("a command was not obeyed: %s", cause)
+        self._last_complaint = cause
+
+
+def _same(one: Any, other: Any) -> bool:
+    return np.array_equal(one, other, equal_nan=True) if isinstance(one, np.ndarray) else one == other

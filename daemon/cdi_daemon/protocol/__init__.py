@@ -1,0 +1,45 @@
+"""The messages that the daemon takes and publishes, and their form on the wire. Import them from here."""
+
+from cdi_daemon.protocol.bench import Frame, Mirror, SetProbe
+from cdi_daemon.protocol.message import Message
+from cdi_daemon.protocol.results import (
+    Candidate,
+    CycleImage,
+    Details,
+    Detections,
+    Field,
+    Incoherent,
+    Injected,
+    Tracks,
+    candidates_of,
+    rows_of,
+)
+from cdi_daemon.protocol.status import CalibrationStatus, Latency, RecordingStatus, Status, WorkerStatus
+from cdi_daemon.protocol.wire import TOPICS, MalformedMessage, decode, encode, encode_map
+
+__all__ = [
+    "TOPICS",
+    "CalibrationStatus",
+    "Candidate",
+    "CycleImage",
+    "Details",
+    "Detections",
+    "Field",
+    "Frame",
+    "Incoherent",
+    "Injected",
+    "Latency",
+    "MalformedMessage",
+    "Message",
+    "Mirror",
+    "RecordingStatus",
+    "SetProbe",
+    "Status",
+    "Tracks",
+    "WorkerStatus",
+    "candidates_of",
+    "decode",
+    "encode",
+    "encode_map",
+    "rows_of",
+]

@@ -1,0 +1,49 @@
+"""The messages between the daemon and a bench."""
+
+from typing import Annotated, ClassVar
+
+import msgspec
+
+from cdi_daemon.protocol.message import ArrayMessage, Message, Name
+
+_Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+_Scale = Annotated[float, msgspec.Meta(ge=1e-15, le=1e15)]
+_Angle = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
+
+
+class Frame(ArrayMessage, kw_only=True):
+    """One exposure, in counts."""
+
+    topic: ClassVar[bytes] = b"frame"
+    stream: Name
+    frame_id: _Int64
+    start_ns: _Int64
+    end_ns: _Int64
+    exposure_s: _Scale | None = None
+    flux: _Scale | None = None
+    angle_deg: _Angle | None = None
+    mirror_seq: _Int64 | None = None  # the mirror's `seq` after `end_ns`; spares the wait for its next message
+
+
+class Mirror(Message, kw_only=True):
+    """The mirror's state, sent on each change and each `set`, and at least every 0.1 s."""
+
+    topic: ClassVar[bytes] = b"mirror"
+    seq: _Int64
+    time_ns: _Int64
+    probe: _Int64
+    clipped: bool = False
+    base_id: int = 0  # may be a 64-bit hash
+    owner: Name = ""
+    command_id: _Int64 = 0
+    refused: str = ""  # why the controller did not obey the last `set`
+
+
+class SetProbe(ArrayMessage, kw_only=True):
+    """The whole shape of the mirror's probe channel, to be held for `hold_s` at most."""
+
+    topic: ClassVar[bytes] = b"set"
+    owner: Name
+    command_id: _Int64
+    probe: _Int64
+    hold_s: float

@@ -1,0 +1,129 @@
+"""The results that the daemon publishes."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from cdi_daemon.protocol.message import ArrayMessage, Message
+from cdi_rtc.results import CANDIDATE, Label
+
+_LABEL_NAMES = tuple(label.name for label in Label)
+
+
+class Candidate(msgspec.Struct, gc=False):
+    """A `CANDIDATE` row, with its label's name."""
+
+    x_px: float
+    y_px: float
+    x_err_px: float
+    y_err_px: float
+    contrast: float
+    contrast_err: float
+    snr: float
+    p_planet: float
+    label: str
+
+
+def candidates_of(rows: NDArray) -> list[Candidate]:
+    return [Candidate(x, y, dx, dy, c, dc, snr, p, _LABEL_NAMES[n]) for x, y, dx, dy, c, dc, snr, p, n in rows.tolist()]
+
+
+def rows_of(candidates: Sequence[Candidate]) -> NDArray:
+    return np.array([(*msgspec.structs.astuple(c)[:-1], Label[c.label]) for c in candidates], CANDIDATE)
+
+
+class Detections(Message, kw_only=True):
+    """What one cycle's light shows. `cycle` rises by 1 from 0 within a `run`, so a gap is a missed message."""
+
+    topic: ClassVar[bytes] = b"detections"
+    cycle: int
+    last_frame_id: int
+    latency_us: float
+    candidates: list[Candidate]
+    fault: str | None = None  # why these frames cannot be trusted; then no candidate is a planet
+    end_ns: int = 0
+    run: str = ""
+
+    @property
+    def planets(self) -> list[Candidate]:
+        return [candidate for candidate in self.candidates if candidate.label == "planet"]
+
+
+class CycleImage(ArrayMessage, kw_only=True):
+    """Not published for a cycle with a fault."""
+
+    cycle: int
+    last_frame_id: int
+    end_ns: int
+    base_id: int
+    run: str = ""
+
+
+class Field(CycleImage, kw_only=True):
+    """E over the whole frame: complex64, NaN where it is not measured."""
+
+    topic: ClassVar[bytes] = b"field"
+
+
+class Incoherent(CycleImage, kw_only=True):
+    """The incoherent light and its variance over the whole frame: float32, (2, y, x)."""
+
+    topic: ClassVar[bytes] = b"incoherent"
+
+
+class Details(ArrayMessage, kw_only=True):
+    """All there is to see of one cycle: float32 images over the detector's window, named by `planes`."""
+
+    topic: ClassVar[bytes] = b"details"
+    cycle: int
+    name: str
+    method: str
+    model_sha256: str
+    fault: str | None
+    sampling_px: float
+    star_x_px: float
+    star_y_px: float
+    fwhm_px: float
+    pairs: int
+    frame_shape: tuple[int, int]
+    x0_px: int  # where the window starts in the frame
+    y0_px: int
+    planes: list[str]
+    candidates: list[Candidate]
+    feature_names: list[str]
+    features: list[list[float]]
+    run: str = ""
+
+    def plane(self, name: str) -> NDArray | None:
+        return self.array[self.planes.index(name)] if name in self.planes else None
+
+
+class Tracks(Message, kw_only=True):
+    """What is summed over cycles: each source that is followed, and the contrast curve so far."""
+
+    topic: ClassVar[bytes] = b"tracks"
+    cycle: int
+    cycles_summed: int
+    tracks: list[dict[str, Any]]  # the tracker's columns, and `ln_bayes` (None until it is known)
+    separation_lod: list[float]
+    contrast_limit: list[float]
+    run: str = ""
+
+
+class Injected(Message, kw_only=True):
+    """Progress of a test with synthetic planets. They appear in no other message."""
+
+    topic: ClassVar[bytes] = b"injected"
+    synthetic: Literal[True] = True
+    contrast: float
+    trials_wanted: int
+    trials: int = 0
+    found: int = 0
+    x_px: float | None = None  # the latest synthetic planet
+    y_px: float | None = None
+    completeness: float | None = None
+    completeness_95: tuple[float, float] | None = None
+    error: str | None = None

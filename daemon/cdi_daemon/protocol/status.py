@@ -1,0 +1,64 @@
+"""The daemon's health, as it is published."""
+
+from typing import ClassVar, Literal
+
+import msgspec
+
+from cdi_daemon.protocol.message import Message
+from cdi_daemon.protocol.results import Injected
+
+
+class Latency(msgspec.Struct, kw_only=True):
+    """From a cycle's last frame to its `detections`, over the latest thousand cycles."""
+
+    budget_us: float
+    overruns: int = 0
+    p50_us: float | None = None
+    p99_us: float | None = None
+    max_us: float | None = None
+
+
+class CalibrationStatus(msgspec.Struct, kw_only=True):
+    state: Literal["off", "starting", "ok", "stale", "dead"] = "off"
+    updates: int = 0
+    age_s: float | None = None
+    gains: list[float] = []
+    offsets: list[list[float]] = []
+
+
+class RecordingStatus(msgspec.Struct, kw_only=True):
+    stored: int = 0
+    unstored: int = 0
+    error: str | None = None
+
+
+class WorkerStatus(msgspec.Struct, kw_only=True):
+    alive: bool
+    pid: int
+    restarts: int
+    error: str | None
+
+
+class Status(Message, kw_only=True):
+    """The daemon's health, four times a second whatever its peers do."""
+
+    topic: ClassVar[bytes] = b"status"
+    run: str
+    name: str
+    method: str
+    mode: Literal["active", "listening"]
+    state: str  # `running`, or what keeps it from running
+    uptime_s: float
+    camera_alive: bool
+    mirror_alive: bool
+    frames: int
+    cycles: int
+    dropped: dict[str, int]  # cycles, by cause
+    irregular: dict[str, int]  # messages that were lost, repeated or malformed, by kind
+    latency: Latency
+    calibration: CalibrationStatus
+    fault: str | None = None
+    problem: str | None = None  # the latest complaint about a peer's messages, for a few seconds
+    recording: RecordingStatus | None = None
+    injection: Injected | None = None
+    workers: dict[str, WorkerStatus] = msgspec.field(default_factory=dict)
