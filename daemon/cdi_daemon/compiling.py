@@ -6,7 +6,7 @@ from functools import partial
 
 from numba.core import event
 
-from cdi_daemon.forked import forked_starmap, usable_cores
+from cdi_daemon.forked import forkable_cores, forked_map
 from cdi_rtc.pipeline import Pipeline
 
 
@@ -38,6 +38,6 @@ def compile_ahead(pipeline: Pipeline) -> None:
     except _NotCached:
         if sys.stderr and sys.stderr.isatty():
             print("Compiling the kernels. This happens once, and takes up to a minute.", file=sys.stderr)
-        if pipeline.method == "default" and usable_cores() > 1:
+        if pipeline.method == "default" and forkable_cores() > 1:
             halves: list[Callable[[], None]] = [pipeline.reset, partial(_calibrate_and_detect, pipeline)]
-            list(forked_starmap(lambda half: halves[half](), [(0,), (1,)], workers=2))
+            list(forked_map(lambda half: halves[half](), range(2), workers=2))

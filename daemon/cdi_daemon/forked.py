@@ -1,50 +1,66 @@
-"""Spreads unrelated pieces of work over forked processes, which start with the parent's kernels already warm."""
+"""Spreads work over forked processes, which start with the parent's kernels already warm."""
 
+import itertools
 import multiprocessing
-import os
-import signal
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
+from cdi_models.cores import serve_parent, usable_cores
+
+Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_QUEUED_PER_WORKER = 3
-_work: Callable[..., Any]
 
-
-def usable_cores() -> int:
-    """1 where forking is not safe."""
+def forkable_cores() -> int:
+    """1 where forking is not safe, or not allowed."""
     may_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
-    return len(os.sched_getaffinity(0)) if may_fork else 1
+    return usable_cores() if may_fork else 1
 
 
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+def _serve(work: Callable[[Any], Any], link: Connection) -> None:
+    serve_parent()
+    with suppress(EOFError, ConnectionError):
+        while True:
+            task = link.recv()
+            try:
+                outcome = work(task), None
+            except Exception as error:
+                outcome = None, error
+            link.send(outcome)
 
 
-def _start_worker(work: Callable[..., Any]) -> None:
-    global _work
-    _work = work
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+def _fork(work: Callable[[Any], Any], stack: ExitStack) -> Connection:
+    ours, theirs = multiprocessing.Pipe()
+    process = multiprocessing.get_context("fork").Process(target=_serve, args=(work, theirs), daemon=True)
+    with theirs:
+        process.start()
+    for end in process.join, process.kill, ours.close:
+        stack.callback(end)
+    return ours
 
 
-def _do(arguments: tuple) -> Any:
-    return _work(*arguments)
+def _result_from(link: Connection) -> Any:
+    try:
+        result, error = link.recv()
+    except EOFError:
+        raise ChildProcessError("a worker process was killed, perhaps for lack of memory") from None
+    if error:
+        raise error
+    return result
 
 
-def forked_starmap(work: Callable[..., Result], arguments: Iterable[tuple], workers: int) -> Iterator[Result]:
-    """As `itertools.starmap`: in order, and taking arguments only a little ahead of the results."""
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (work,)) as pool:
-        waiting: deque[Future[Result]] = deque()
-        for each in arguments:
-            waiting.append(pool.submit(_do, each))
-            if len(waiting) >= _QUEUED_PER_WORKER * workers:
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
+def forked_map(work: Callable[[Task], Result], tasks: Iterable[Task], workers: int) -> Iterator[tuple[Task, Result]]:
+    """Each task with its result, in order. Worker k takes every `workers`-th task from the k-th, one at a time."""
+    with ExitStack() as stack:
+        links = [_fork(work, stack) for _ in range(workers)]
+        busy: deque[tuple[Task, Connection]] = deque()
+        for task, link in zip(tasks, itertools.cycle(links)):
+            done = [(busy.popleft()[0], _result_from(link))] if len(busy) == workers else []
+            link.send(task)  # before the caller gets a result, so that the worker does not wait for it
+            busy.append((task, link))
+            yield from done
+        yield from ((task, _result_from(link)) for task, link in busy)

@@ -13,14 +13,17 @@ from numpy.typing import NDArray
 from cdi_daemon.compiling import compile_ahead
 from cdi_daemon.cycle import begin_cycle
 from cdi_daemon.files.frames import Cycle
-from cdi_daemon.forked import forked_starmap, usable_cores
-from cdi_models.blas import one_blas_thread
+from cdi_daemon.forked import forkable_cores, forked_map
+from cdi_models.cores import one_blas_thread
 from cdi_rtc.errors import InputError
+from cdi_rtc.estimator import Calibration
 from cdi_rtc.instrument import Instrument
 from cdi_rtc.pipeline import Pipeline
 from cdi_rtc.results import Label, Maps, in_whole_frame
 
-_MOST_WORKERS = 8
+# The cycles that come before any worker, and the most workers. In a sequence, each one more spreads the cycles that
+# a calibration remembers over a longer time.
+_FOR_SCENES, _FOR_A_SEQUENCE = (1, 8), (32, 4)
 _LEAST_CYCLES_PER_WORKER = 3
 
 
@@ -52,28 +55,42 @@ class Job:
     cycles: Cycles
     independent: bool
     with_maps: bool
-    cores: int | None = None  # the most that independent cycles are spread over
+    cores: int | None = None  # the most that calibrate
 
     def __post_init__(self) -> None:
         compile_ahead(self.pipeline)
 
     def results(self) -> Iterator[CycleResult]:
-        """In order. The pipeline is left as the last cycle leaves it."""
-        count = len(self.cycles)
-        cycles = ((index, self.cycles.cycle(index)) for index in range(count))
-        workers = min(self.cores or _MOST_WORKERS, usable_cores(), count // _LEAST_CYCLES_PER_WORKER)
         with one_blas_thread():
-            if self.independent and workers > 1 and self.pipeline.self_calibrates:  # the rest is too quick to gain
-                yield self._result(*next(cycles))  # here, so that workers inherit what it loads
-                yield from forked_starmap(self._result, itertools.islice(cycles, count - 2), workers)
-            yield from itertools.starmap(self._result, cycles)
+            for index, (cycle, calibration) in enumerate(self._calibrated()):
+                yield self._result(index, cycle, calibration)
 
-    def _result(self, index: int, cycle: Cycle) -> CycleResult:
-        pipeline, has_unprobed = self.pipeline, 0 in cycle.probes
-        begin_cycle(pipeline, has_unprobed=has_unprobed)
+    def _calibrated(self) -> Iterator[tuple[Cycle, Calibration | None]]:
+        """Calibrating is nine tenths of the work, so other cores do it where they can.
+
+        They are forked after the first cycles, and each carries that calibration on through its own share of the rest.
+        """
+        cycles = map(self.cycles.cycle, range(len(self.cycles)))
+        first, most_workers = _FOR_SCENES if self.independent else _FOR_A_SEQUENCE
+        worthwhile = (len(self.cycles) - first) // _LEAST_CYCLES_PER_WORKER if self.pipeline.self_calibrates else 0
+        workers = min(self.cores or most_workers, forkable_cores(), worthwhile)
+        yield from ((cycle, None) for cycle in itertools.islice(cycles, first if workers > 1 else None))
+        if workers > 1:
+            yield from forked_map(self._calibration, cycles, workers)
+
+    def _add(self, cycle: Cycle) -> None:
+        begin_cycle(self.pipeline, has_unprobed=0 in cycle.probes)
         for probe, counts, brightness in zip(cycle.probes, cycle.counts, cycle.brightness, strict=True):
-            pipeline.add(probe, counts, brightness)
-        candidates, calibration = pipeline.finish(cycle.angle_deg, self.independent), pipeline.calibration
+            self.pipeline.add(probe, counts, brightness)
+
+    def _calibration(self, cycle: Cycle) -> Calibration:
+        self._add(cycle)
+        return self.pipeline.calibrate(self.independent)
+
+    def _result(self, index: int, cycle: Cycle, calibration: Calibration | None) -> CycleResult:
+        pipeline, has_unprobed = self.pipeline, 0 in cycle.probes
+        self._add(cycle)
+        candidates, calibration = pipeline.finish(cycle.angle_deg, self.independent, calibration), pipeline.calibration
         probe_errors = None if calibration is None else np.column_stack([calibration.gains, calibration.offsets])
         exposures, fault = pipeline.detector.exposures, pipeline.fault
         if not len(candidates) and np.isnan(exposures.intensity).all():

@@ -11,8 +11,6 @@ changed setting is never answered with an old result.
 import hashlib
 import multiprocessing
 import os
-import signal
-import threading
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
@@ -28,7 +26,7 @@ from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from cdi_models.blas import one_blas_thread
+from cdi_models.cores import one_blas_thread, serve_parent, usable_cores
 from cdi_rtc.errors import InputError
 
 Task = TypeVar("Task")
@@ -62,22 +60,6 @@ def _run(function: Callable[[Task], Result], task: Task) -> Result:
         return {name: np.asarray(value) for name, value in function(task).items()}
 
 
-def _serve_parent() -> None:
-    """Leave Ctrl-C to the parent, and end with it however it ends."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Campaign:
     """Runs tasks on the Dask scheduler at an address, or else on local cores, which opens no socket.
 
@@ -95,7 +77,7 @@ class Campaign:
         if workers is not None and workers < 1:
             raise InputError(f"a campaign needs at least 1 worker, not {workers}")
         self._folder, self._scheduler, self._quiet = folder, scheduler, quiet
-        self._workers = workers or _usable_cores()
+        self._workers = workers or usable_cores()
         self._resources = ExitStack()
 
     def __enter__(self) -> Self:
@@ -164,7 +146,7 @@ class Campaign:
 
     @cached_property
     def _pool(self) -> ProcessPoolExecutor:
-        pool = ProcessPoolExecutor(self._workers, multiprocessing.get_context("spawn"), _serve_parent)
+        pool = ProcessPoolExecutor(self._workers, multiprocessing.get_context("spawn"), serve_parent)
         self._resources.callback(pool.shutdown, cancel_futures=True)
         return pool
 

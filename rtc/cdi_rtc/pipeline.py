@@ -114,13 +114,19 @@ class Pipeline:
             self.add(probe, frames[state], 1.0 if brightness is None else brightness[state])
         return self.finish(angle_deg, independent)
 
-    def finish(self, angle_deg: float | None = None, independent: bool = False) -> NDArray:
-        """What `process` does once the frames are added. Nothing of an `independent` cycle reaches another."""
+    def calibrate(self, independent: bool = False) -> Calibration:
+        """From the frames just added and, unless they are `independent`, from those that it was given before."""
+        if independent:
+            self._calibrator.reset()
         exposures = self.detector.exposures
+        return self._calibrator.update(exposures.intensity, exposures.light, exposures.frame_count)
+
+    def finish(
+        self, angle_deg: float | None = None, independent: bool = False, calibration: Calibration | None = None
+    ) -> NDArray:
+        """What `process` does once the frames are added. Nothing of an `independent` cycle reaches another."""
         if self.self_calibrates:
-            if independent:
-                self._calibrator.reset()
-            self.set_calibration(self._calibrator.update(exposures.intensity, exposures.light, exposures.frame_count))
+            self.set_calibration(calibration or self.calibrate(independent))
         rows = self.detect()
         if not independent:
             self.conclude(angle_deg)

@@ -90,7 +90,7 @@ def _description(
 
 def _design(description: "Description", stroke_nm: float | None, scenes: int) -> dict[str, "Modulation"]:
     """Print the design beside the paper's triangle, and return how each modulates the light."""
-    from cdi_models.blas import one_blas_thread
+    from cdi_models.cores import one_blas_thread
     from cdi_models.probe_trials import compare_with_paper
 
     if stroke_nm is None:
