@@ -14,25 +14,24 @@ from cdi_daemon.service.bench import BenchLink, messages_that_fit
 from cdi_daemon.service.controls import Controls
 from cdi_daemon.service.cycles import CycleBuilder
 from cdi_daemon.service.health import Health
+from cdi_daemon.service.pacing import TICK_MS, Pacer, poll
 from cdi_daemon.service.publisher import Publisher
 from cdi_daemon.service.setup import Setup
 from cdi_daemon.service.sidelines import Sidelines
+from cdi_daemon.service.status import status_of
 from cdi_daemon.workers.process import Worker
 from cdi_rtc.sequencer.active import ActiveSequencer
 from cdi_rtc.sequencer.base import Sequencer
 from cdi_rtc.sequencer.events import Action, Command, Drop, Publish, Take
 from cdi_rtc.sequencer.listening import ListeningSequencer
 
-_TICK_MS = 20
 _CHORES_AFTER_S = 0.02  # chores follow a cycle, when the next frame is furthest off, if this long has passed
 _CHORES_OVERDUE_S = 0.1
 _STATUS_INTERVAL_S = 0.25
 _RELEASE_WAIT_S = (0.05, 1.0)  # at exit: at least until a command in flight is answered, and at most
-_MOST_AWAKE_S, _MOST_LATE_S = 0.02, 0.003  # before and after a cycle's last frame is due
 _MIRROR_BURST = 256
 _DETECTOR_ERRORS = (ArithmeticError, LookupError, ValueError)
 _READABLE = int(zmq.POLLIN)
-_poll = zmq.backend.zmq_poll
 _clock = time.perf_counter
 _log = logging.getLogger("cdi_daemon")
 
@@ -44,7 +43,8 @@ class Daemon:
         self.setup, self.run_id = setup, uuid.uuid4().hex[:16]
         self.stopping = False
         self.health = Health(settings.latency_budget_us, _clock())
-        self._chores_done_s = self._status_sent_s = self._ticked_s = self._frame_came_s = self._last_frame_due_s = 0.0
+        self._chores_done_s = self._status_sent_s = self._ticked_s = 0.0
+        self._pacer = Pacer()
         self._next_move: Command | None = None
         with contextlib.ExitStack() as resources:
             self._publisher = Publisher(settings.publish, messages_that_fit(setup.recipe.instrument))
@@ -81,27 +81,21 @@ class Daemon:
                 self._release_mirror()
 
     def _turn(self) -> None:
-        for socket, _ in self._wait():
+        for socket, _ in self._pacer.wait(self._sockets, self._rehearse):
             if socket is self._bench.camera.socket:
                 self._receive_frame()
             else:
                 self._receive_mirror_states()
         now_s = _clock()
-        if now_s - self._ticked_s >= _TICK_MS / 1e3:
+        if now_s - self._ticked_s >= TICK_MS / 1e3:
             self._ticked_s = now_s
             self._carry_out(self._sequencer.on_tick(now_s))
         if now_s - self._chores_done_s >= (_STATUS_INTERVAL_S if self._sequencer.awaits_proof else _CHORES_OVERDUE_S):
             self._do_chores(now_s)
 
-    def _wait(self) -> list:
-        """A core that sleeps wakes with cold caches, so the loop stays awake when a cycle's last frame is due."""
-        while (due_in_s := self._last_frame_due_s - _clock()) > -_MOST_LATE_S:
-            if ready := _poll(self._sockets, 0):
-                return ready
-            with contextlib.suppress(*_DETECTOR_ERRORS):
-                self._builder.rehearse(due_in_s)
-            os.sched_yield()
-        return _poll(self._sockets, _TICK_MS)
+    def _rehearse(self, due_in_s: float) -> None:
+        with contextlib.suppress(*_DETECTOR_ERRORS):
+            self._builder.rehearse(due_in_s)
 
     def _receive_frame(self) -> None:
         now_s = _clock()
@@ -112,9 +106,7 @@ class Daemon:
             return
         self.health.frames += 1
         actions = self._sequencer.on_frame(frame, now_s)
-        interval_s, self._frame_came_s = now_s - self._frame_came_s, now_s
-        next_is_last = not actions and self._builder.awaits_last_frame and interval_s < _MOST_AWAKE_S
-        self._last_frame_due_s = now_s + interval_s if next_is_last else 0.0
+        self._pacer.on_frame(now_s, next_is_last=not actions and self._builder.awaits_last_frame)
         if actions and isinstance(actions[-1], Publish) and isinstance(actions[0], Command) and self._builder.is_quick:
             self._next_move = actions[0]  # detections that need no word from the mirror go first
             del actions[0]
@@ -134,7 +126,7 @@ class Daemon:
                 self.health.complain("malformed_mirror_messages", str(error), _clock())
             else:
                 self._carry_out(self._sequencer.on_mirror(state, _clock()))
-            if not _poll(self._sockets[:1], 0):
+            if not poll(self._sockets[:1], 0):
                 return
 
     def _carry_out(self, actions: list[Action]) -> None:
@@ -198,31 +190,7 @@ class Daemon:
             self.health.log_changes(status, now_s)
 
     def status(self) -> Status:
-        health, sequencer, sidelines, now_s = self.health, self._sequencer, self.sidelines, _clock()
-        mirror = sequencer.history.newest
-        is_calibrating = sequencer.state == "running" and sidelines.awaits_calibration(now_s)
-        refusal = mirror and mirror.refused and f"the mirror's controller refused a command: {mirror.refused[:200]}"
-        return Status(
-            run=self.run_id,
-            name=self.setup.recipe.instrument.name,
-            method=self.setup.model.method,
-            mode="active" if self.setup.settings.command else "listening",
-            state="calibrating" if is_calibrating else sequencer.state,
-            uptime_s=now_s - health.started_s,
-            camera_alive=sequencer.camera_alive,
-            mirror_alive=mirror is not None,
-            frames=health.frames,
-            cycles=health.cycles,
-            dropped=dict(health.dropped),
-            irregular=dict(health.irregular + sequencer.irregular),
-            latency=health.latency(),
-            calibration=sidelines.calibration_status(now_s),
-            fault=health.fault,
-            problem=refusal or health.problem(now_s),
-            recording=sidelines.recorder.status if sidelines.recorder else None,
-            injection=sidelines.injected,
-            workers={worker.name: worker.status() for worker in sidelines.workers},
-        )
+        return status_of(self.run_id, self.setup, self._sequencer, self.health, self.sidelines, _clock())
 
     def set_paused(self, paused: bool) -> None:
         if paused != self._sequencer.paused:
@@ -253,7 +221,7 @@ class Daemon:
             return
         self._interrupt("stopped", pause=True)
         while (waited_s := _clock() - started_s) < _RELEASE_WAIT_S[sequencer.holds_mirror]:
-            if _poll(self._sockets[:1], _TICK_MS):
+            if poll(self._sockets[:1], TICK_MS):
                 self._receive_mirror_states()
             self._carry_out(sequencer.on_tick(started_s + waited_s))
         if sequencer.holds_mirror:

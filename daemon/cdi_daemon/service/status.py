@@ -1,0 +1,36 @@
+"""The `status` message, gathered from the loop's parts."""
+
+from cdi_daemon.protocol import Status
+from cdi_daemon.service.health import Health
+from cdi_daemon.service.setup import Setup
+from cdi_daemon.service.sidelines import Sidelines
+from cdi_rtc.sequencer.base import Sequencer
+
+
+def status_of(
+    run: str, setup: Setup, sequencer: Sequencer, health: Health, sidelines: Sidelines, now_s: float
+) -> Status:
+    mirror = sequencer.history.newest
+    is_calibrating = sequencer.state == "running" and sidelines.awaits_calibration(now_s)
+    refusal = mirror and mirror.refused and f"the mirror's controller refused a command: {mirror.refused[:200]}"
+    return Status(
+        run=run,
+        name=setup.recipe.instrument.name,
+        method=setup.model.method,
+        mode="active" if setup.settings.command else "listening",
+        state="calibrating" if is_calibrating else sequencer.state,
+        uptime_s=now_s - health.started_s,
+        camera_alive=sequencer.camera_alive,
+        mirror_alive=mirror is not None,
+        frames=health.frames,
+        cycles=health.cycles,
+        dropped=dict(health.dropped),
+        irregular=dict(health.irregular + sequencer.irregular),
+        latency=health.latency(),
+        calibration=sidelines.calibration_status(now_s),
+        fault=health.fault,
+        problem=refusal or health.problem(now_s),
+        recording=sidelines.recorder.status if sidelines.recorder else None,
+        injection=sidelines.injected,
+        workers={worker.name: worker.status() for worker in sidelines.workers},
+    )
