@@ -49,7 +49,6 @@ def command(
     scheduler: shared.Scheduler = None,
 ) -> None:
     """Measure a model on new scenes. Given no --bench or --frames, they are like those that it was trained on."""
-    from cdi_daemon.files.evaluation import evaluation_paths, write_evaluation
     from cdi_daemon.files.model import read_model
     from cdi_daemon.files.output import check_outputs
     from cdi_models.classifier.outcomes import model_outcomes
@@ -57,7 +56,10 @@ def command(
     from cdi_rtc.detector import DetectorSettings
 
     settings = DetectorSettings(false_planets_per_cycle)
-    check_outputs(evaluation_paths(output) if output else [], [model_path, instrument, frames])
+    if output:
+        from cdi_daemon.files.evaluation import evaluation_paths, write_evaluation
+
+        check_outputs(evaluation_paths(output), [model_path, instrument, frames])
     model = read_model(model_path)
     source = shared.scene_source(bench, changes, instrument, frames, contrast, seed, model)
     with shared.campaign_for(output and output / "evaluation", workers, scheduler) as campaign:

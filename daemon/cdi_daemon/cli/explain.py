@@ -71,7 +71,7 @@ def command(
     scheduler: shared.Scheduler = None,
 ) -> None:
     """Rank a model's features by SHAP, say why one candidate got its label, or find which features are needed."""
-    from cdi_daemon.files.evaluation import check_plot_name, write_explanation_plot
+    from cdi_daemon.files.figures import check_figure_name
     from cdi_daemon.files.model import read_model
     from cdi_daemon.files.output import check_outputs
     from cdi_daemon.files.tables import write_table
@@ -81,7 +81,7 @@ def command(
     if cycle is not None and not at:
         raise InputError("--cycle needs --at")
     check_outputs([output, plot], [model_path, instrument, frames, Path(bench) if bench else None])
-    check_plot_name(plot)
+    check_figure_name(plot)
     model = read_model(model_path)
     with shared.campaign_for(output, workers, scheduler) as campaign:
         if at is None:
@@ -94,4 +94,6 @@ def command(
         if output:
             write_table(output, rows, {"model_sha256": model.sha256})
         if plot:
+            from cdi_daemon.files.evaluation import write_explanation_plot
+
             write_explanation_plot(rows, plot)

@@ -29,6 +29,7 @@ def command(
     output: Annotated[Path | None, Option(help="Design: write the instrument file with the new probes.")] = None,
 ) -> None:
     """Show where a set of probes modulates the light, or design a better set."""
+    from cdi_daemon.files.figures import check_figure_name, write_figure
     from cdi_daemon.files.importers.draft import Sources
     from cdi_daemon.files.importers.recipe import Recipe, build_instrument
     from cdi_daemon.files.instrument import write_instrument
@@ -39,10 +40,7 @@ def command(
     if not design and any(value is not None for value in (photons, stroke_nm, output)):
         raise InputError("--photons, --stroke-nm and --output go with --design; --map and --figure write the map")
     check_outputs([map_path, figure, output], [source])
-    if figure:
-        from cdi_daemon.display.modulation import check_figure_name, write_modulation_figure
-
-        check_figure_name(figure)
+    check_figure_name(figure)
     annulus_lod = pair(annulus, "--annulus") if annulus else None
     if design:
         panels = _design(_description(source, changes or [], annulus_lod, photons), stroke_nm, scenes)
@@ -57,7 +55,9 @@ def command(
         images = {"EIGENVALUE": shown.least_eigenvalue, "RATIO": shown.conditioning, "MODULATED": shown.well_modulated}
         write_images(map_path, shown.instrument, images, {"SHARE": shown.share})
     if figure:
-        write_modulation_figure(figure, panels)
+        from cdi_daemon.display.modulation import modulation_figure
+
+        write_figure(modulation_figure(panels), figure)
 
 
 def _print_modulation(modulation: "Modulation") -> None:

@@ -1,25 +1,16 @@
 """A figure of where probes modulate the light, after Figure 2 of the EPICX paper."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from cdi_daemon.display.focal_plane import FocalPlane
-from cdi_daemon.files.output import replacing
 from cdi_models.modulation import Modulation
-from cdi_rtc.errors import InputError
 
 _MARGIN_LOD = 2
 _LEAST_SPAN = 100
-
-
-def check_figure_name(path: Path) -> None:
-    if path.suffix.lower()[1:] not in FigureCanvasBase.get_supported_filetypes():
-        raise InputError(f"{path}: a figure's name must end in .png, .pdf, .svg or the like")
 
 
 def modulation_figure(panels: Mapping[str, Modulation]) -> Figure:
@@ -47,8 +38,3 @@ def modulation_figure(panels: Mapping[str, Modulation]) -> Figure:
     figure.colorbar(image, ax=figure.axes, shrink=0.85, label="1 / least eigenvalue")
     figure.supxlabel("solid: search region;  dashed: poorly modulated", fontsize=9)
     return figure
-
-
-def write_modulation_figure(path: Path, panels: Mapping[str, Modulation]) -> None:
-    with replacing(path) as draft:
-        modulation_figure(panels).savefig(draft, dpi=150)

@@ -8,24 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from cdi_daemon.files.output import replacing
+from cdi_daemon.files.figures import write_figure
 from cdi_daemon.files.tables import write_table
 from cdi_models.classifier.explanation import RANK, STEP
 from cdi_models.classifier.metrics import Scores, completeness, curve_of, scores_of
 from cdi_models.classifier.outcomes import Outcomes
 from cdi_rtc.errors import InputError
-
-_PLOT_ENDINGS = (".png", ".pdf", ".svg")
-
-
-def check_plot_name(path: Path | None) -> None:
-    if path and path.suffix.lower() not in _PLOT_ENDINGS:
-        raise InputError(f"{path} must end in one of {', '.join(_PLOT_ENDINGS)}")
-
-
-def _save(figure: Figure, path: Path) -> None:
-    with replacing(path) as draft:
-        figure.savefig(draft, dpi=120)
 
 
 def _draw_confusion(axes: Axes, scores: Scores) -> None:
@@ -74,7 +62,7 @@ def write_evaluation(outcomes: Outcomes, folder: Path) -> None:
     _draw_curve(curve, outcomes, scores)
     _draw_completeness(by_contrast, bins[bins["against"] == "contrast"], "contrast", "log")
     _draw_completeness(by_separation, bins[bins["against"] != "contrast"], "separation (λ/D)", "linear")
-    _save(figure, plot_path)
+    write_figure(figure, plot_path)
 
 
 def write_explanation_plot(rows: NDArray, path: Path) -> None:
@@ -91,4 +79,4 @@ def write_explanation_plot(rows: NDArray, path: Path) -> None:
     axes.barh(range(len(rows)), values, color=np.where(values < 0, "C1", "C0"))
     axes.set_yticks(range(len(rows)), names, parse_math=False)
     axes.set(xlabel=label, ylim=(len(rows) - 0.5, -0.5))
-    _save(figure, path)
+    write_figure(figure, path)

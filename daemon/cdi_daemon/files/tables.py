@@ -6,11 +6,10 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from astropy.io import fits
-from astropy.table import Table
 from numpy.typing import NDArray
 
 from cdi_daemon.files.fits import is_fits_name, open_fits
@@ -18,6 +17,9 @@ from cdi_daemon.files.fits_stream import growing_hdu, new_fits
 from cdi_daemon.files.output import replacing
 from cdi_rtc.errors import InputError
 from cdi_rtc.results import CANDIDATE, Label
+
+if TYPE_CHECKING:  # plain CSV is written without it, which saves `detect` a tenth of a second
+    from astropy.table import Table
 
 VERSION = 1
 MAX_TEXT_BYTES = 2**28  # of a table that is read back
@@ -51,8 +53,10 @@ def detections(candidates: NDArray, cycle: int | NDArray = 0) -> NDArray:
     return rows
 
 
-def as_table(rows: NDArray, settings: Mapping[str, Any] | None = None) -> Table:
+def as_table(rows: NDArray, settings: Mapping[str, Any] | None = None) -> "Table":
     """Any structured array as an Astropy table, with the units that its column names carry."""
+    from astropy.table import Table
+
     table = Table(rows, meta=dict(settings or {}))
     for name in table.colnames:
         table[name].unit = _UNIT_OF_ENDING.get(name[name.rfind("_") :])
@@ -71,8 +75,7 @@ def settings_in(header: fits.Header) -> dict[str, Any]:
 @contextmanager
 def table_writer(path: Path, dtype: np.dtype, settings: Mapping[str, Any]) -> Iterator[AddRows]:
     """Yield a function that appends rows. A name that is neither ECSV's nor FITS's gets plain CSV."""
-    empty = as_table(np.empty(0, dtype))
-    with (_fits_rows if is_fits_name(path) else _text_rows)(Path(path), empty, settings) as add:
+    with (_fits_rows if is_fits_name(path) else _text_rows)(Path(path), dtype, settings) as add:
         yield add
 
 
@@ -82,20 +85,21 @@ def write_table(path: Path, rows: NDArray, settings: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def _text_rows(path: Path, empty: Table, settings: Mapping[str, Any]) -> Iterator[AddRows]:
+def _text_rows(path: Path, dtype: np.dtype, settings: Mapping[str, Any]) -> Iterator[AddRows]:
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         if path.suffix.lower() == ".ecsv":
-            empty.meta = {"format_version": VERSION, **json.loads(json.dumps(dict(settings)))}
+            empty = as_table(np.empty(0, dtype), {"format_version": VERSION, **json.loads(json.dumps(dict(settings)))})
             empty.write(head := io.StringIO(), format="ascii.ecsv", delimiter=",")
             file.write(head.getvalue())
         else:
-            writer.writerow(empty.colnames)
+            writer.writerow(dtype.names or ())
         yield lambda rows: writer.writerows(rows.tolist())
 
 
 @contextmanager
-def _fits_rows(path: Path, empty: Table, settings: Mapping[str, Any]) -> Iterator[AddRows]:
+def _fits_rows(path: Path, dtype: np.dtype, settings: Mapping[str, Any]) -> Iterator[AddRows]:
+    empty = as_table(np.empty(0, dtype))
     hdu = fits.table_to_hdu(empty)
     hdu.header.extend(settings_header(settings))
     stored = hdu.columns.dtype.newbyteorder(">")
@@ -112,8 +116,10 @@ def _fits_rows(path: Path, empty: Table, settings: Mapping[str, Any]) -> Iterato
             yield lambda rows: append(as_stored(rows))
 
 
-def _text_table(path: Path) -> Table:
+def _text_table(path: Path) -> "Table":
     """A CSV file may have been through a spreadsheet, in any language."""
+    from astropy.table import Table
+
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path} is over {MAX_TEXT_BYTES // 2**20} MiB, the limit for text; write the table as FITS")
     lines = path.read_text(encoding="utf-8-sig").splitlines()
@@ -126,8 +132,10 @@ def _text_table(path: Path) -> Table:
     return Table.read(lines, format="ascii.csv", delimiter=separator)
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path) -> "Table":
     """A table that `table_writer` wrote. Its `meta` holds the settings, unless it is plain CSV."""
+    from astropy.table import Table
+
     path = Path(path)
     try:
         if not is_fits_name(path):

@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.interpolate import make_interp_spline
 
 from cdi_daemon.files.fits import open_fits
 from cdi_daemon.files.importers.commands import commands_for, read_commands
@@ -59,6 +58,8 @@ def _unbinned(odd: NDArray, measured: NDArray, side_px: int) -> tuple[NDArray, N
     bins = len(measured)
     factor = round(side_px / bins)
     edges = (np.arange(side_px + 1) - (side_px - bins * factor) // 2) / factor  # of the frame's pixels, in bins
+    from scipy.interpolate import make_interp_spline  # slow to import, and no other importer needs it
+
     running_sum = make_interp_spline(np.arange(bins + 1), np.tri(bins + 1, bins, -1), k=5)
     spread = np.diff(running_sum(edges.clip(0, bins)), axis=0) * factor
     own_bin = np.floor(edges[:-1] + 0.5 / factor)[:, None] == np.arange(bins)

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 from scipy import ndimage, special
 
 from cdi_daemon.files.fits import open_fits
-from cdi_models.differential.centring import centred_psf
 from cdi_rtc.errors import InputError
 
 _AIRY_REACH_LOD = 12
@@ -58,5 +57,7 @@ def read_psf(path: Path, sampling_px: float) -> NDArray:
     reach = min(row, column, len(image) - 1 - row, image.shape[1] - 1 - column)
     if reach < 1.5 * sampling_px or image[row, column] <= 0:
         raise InputError(f"{path} holds no point source that lies at least 1.5 lambda/D from its edge")
+    from cdi_models.differential.centring import centred_psf  # it brings numba, which nothing else here needs
+
     [psf] = centred_psf(image[None, row - reach : row + reach + 1, column - reach : column + reach + 1])
     return psf / psf[len(psf) // 2, len(psf) // 2]
