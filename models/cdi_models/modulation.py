@@ -9,6 +9,8 @@ from cdi_rtc.errors import InputError
 from cdi_rtc.field import WELL_MODULATED, conditioning, probe_eigenvalues
 from cdi_rtc.instrument import Instrument
 
+_RING_LOD = 2.0
+
 
 @dataclass(frozen=True, eq=False)
 class Modulation:
@@ -33,14 +35,14 @@ class Modulation:
         """Of the region."""
         return float(self.well_modulated.sum() / self.instrument.region.sum())
 
-    def by_separation(self, step_lod: float = 2.0) -> list[tuple[float, float, float, float]]:
+    def by_separation(self) -> list[tuple[float, float, float, float]]:
         """For each ring of the region: its inner and outer radius, its share, and its median least eigenvalue."""
         instrument, region = self.instrument, self.instrument.region
         rows, columns = np.nonzero(region)
         radius_px = np.hypot(columns - instrument.star_x_px, rows - instrument.star_y_px)
-        rings = radius_px // (instrument.sampling_px * step_lod)
+        rings = radius_px // (instrument.sampling_px * _RING_LOD)
         well, least = self.well_modulated[region], self.least_eigenvalue[region]
         return [
-            (ring * step_lod, (ring + 1) * step_lod, well[rings == ring].mean(), np.median(least[rings == ring]))
+            (ring * _RING_LOD, (ring + 1) * _RING_LOD, well[rings == ring].mean(), np.median(least[rings == ring]))
             for ring in np.unique(rings)
         ]

@@ -101,17 +101,11 @@ class Pipeline:
         if self.tracker:
             self.tracker.reset()
 
-    def process(
-        self,
-        frames: NDArray,
-        angle_deg: float | None = None,
-        independent: bool = False,
-        brightness: NDArray | None = None,
-    ) -> NDArray:
+    def process(self, frames: NDArray, angle_deg: float | None = None, independent: bool = False) -> NDArray:
         """The `CANDIDATE` rows of a whole cycle (states, y, x), calibrated on the spot."""
         self.begin()
         for state, probe in enumerate(cycle_probes(self.instrument.pairs)):
-            self.add(probe, frames[state], 1.0 if brightness is None else brightness[state])
+            self.add(probe, frames[state])
         return self.finish(angle_deg, independent)
 
     def calibrate(self, independent: bool = False) -> Calibration:

@@ -16,7 +16,7 @@ from cdi_rtc.psf import point_source
 from cdi_sim.bench import Bench
 from cdi_sim.scenes import speckle_cycle
 from tests.support.epicx import BENCH, trained_model
-from tests.support.in_process import refusal, succeed
+from tests.support.in_process import attempt, refusal, succeed
 from tests.support.live import finds, live
 
 RECORDED = "--instrument bench.fits --frames empty.fits"
@@ -60,9 +60,9 @@ def test_a_model_trained_on_recordings_finds_a_planet_and_is_tested_on_other_fie
 
 
 def test_interrupted_training_resumes_to_the_model_that_two_workers_make(monkeypatch):
-    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+    with monkeypatch.context() as patch:
         patch.setattr(training, "fit_trees", lambda *_: (_ for _ in ()).throw(MemoryError))
-        run(f"{TRAIN} --workers 1 --output one.json")
+        assert attempt(*f"{TRAIN} --workers 1 --output one.json".split()).status == 2
     assert len(list(Path("one.json.campaign").iterdir())) == 3
     run(f"{TRAIN} --workers 1 --output one.json")
     run(f"{TRAIN} --workers 2 --output two.json")

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from cdi_models.classifier.compiled import compiled
 from cdi_models.classifier.conversion import from_booster, to_booster
 from cdi_models.classifier.examples import Examples
-from cdi_models.classifier.fitting import TreeOptions, fit_booster, fit_model
+from cdi_models.classifier.fitting import TreeOptions, decide, fit_booster, fit_trees
 from cdi_rtc.errors import InputError
 from cdi_rtc.model import model_json, parse_model
 from cdi_rtc.trees import LEAF
@@ -26,6 +27,13 @@ def examples(seed, count=6000):
     is_planet = 2 * rows[:, 0] + rows[:, 1] * rows[:, 2] + rng.logistic(size=count) > 4
     rows[rng.random(rows.shape) < 0.1] = np.nan
     return Examples.of(rows, is_planet, np.arange(count) // 10)
+
+
+def fit_model(training, validation, method, names, options):
+    model = fit_trees(training, method, names, options, lambda: None)
+    margins = model.forest.margins(validation.rows)
+    counts = validation.scenes, validation.planets
+    return replace(model, decision=decide(margins, validation.is_planet, validation.weight, *counts))
 
 
 @pytest.fixture(scope="module")

@@ -78,11 +78,9 @@ def _examples_of(method: Method, batch: Batch) -> Result:
     return columns | {"names": np.array(pipeline.detector.feature_names, bytes)}
 
 
-def collect_examples(
-    method: Method, batches: Sequence[Batch], campaign: Campaign, title: str = "Measuring scenes"
-) -> tuple[Examples, tuple[str, ...]]:
+def collect_examples(method: Method, batches: Sequence[Batch], campaign: Campaign) -> tuple[Examples, tuple[str, ...]]:
     """The labelled candidates of the batches, which may be of many instruments, and the names of their features."""
-    results = campaign.map(partial(_examples_of, method), batches, title)
+    results = campaign.map(partial(_examples_of, method), batches, "Measuring scenes")
     parts = [
         Examples(r["rows"], r["is_planet"], r["weight"], r["scene"], int(r["scenes"]), int(r["planets"]))
         for r in results

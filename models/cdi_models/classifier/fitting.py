@@ -149,18 +149,3 @@ def decide(margins: NDArray, is_planet: NDArray, weight: NDArray, scenes: int, p
     tail_scale = max(float((tail - tail[-1]).mean()), 1.0)  # a calibrated model's own tail has a scale of 1
     best = best_cut(log_odds, is_planet, weight, planets)
     return Decision(slope, intercept, tuple(false[kept].tolist()), tuple(rate[kept].tolist()), tail_scale, best)
-
-
-def fit_model(
-    training: Examples,
-    validation: Examples,
-    method: Method,
-    names: Sequence[str],
-    options: TreeOptions,
-    tick: Callable[[], object] = lambda: None,
-) -> Model:
-    """Trees from `training`; probabilities and thresholds from `validation`, which shares no speckle field with it."""
-    model = fit_trees(training, method, names, options, tick)
-    margins = model.forest.margins(validation.rows)
-    decision = decide(margins, validation.is_planet, validation.weight, validation.scenes, validation.planets)
-    return replace(model, decision=decision, training=model.training | {"validation_scenes": validation.scenes})
