@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from numba.core import event
 
@@ -15,8 +16,9 @@ class _NotCached(Exception):
 
 
 class _RefuseToCompile(event.Listener):
-    def on_start(self, event: object) -> None:
-        raise _NotCached
+    def on_start(self, event: Any) -> None:
+        if event.data["dispatcher"].stats.cache_path:  # with no folder to write to, other processes could not help
+            raise _NotCached
 
     def on_end(self, event: object) -> None:
         pass

@@ -1,0 +1,48 @@
+import os
+
+import numba
+
+from cdi_daemon.compiling import compile_ahead
+from cdi_daemon.forked import forkable_cores
+from cdi_rtc.jit import kernel
+
+
+def add_one(value):
+    return value + 1
+
+
+def double(value):
+    return 2 * value
+
+
+class TwoKernels:
+    """Stands in for a pipeline, whose kernels take half a minute."""
+
+    method = "default"
+
+    def __init__(self, log):
+        self.of_cycle, self.of_tracker, self.log = kernel(add_one), kernel(double), log
+
+    def warm_up(self, tracks):
+        self.of_cycle(1)
+
+    def reset(self):
+        self.of_tracker(1)
+
+    def add_made_up_cycle(self):
+        self.log.write_text(str(os.getpid()))
+
+    def finish(self, independent):
+        self.of_cycle(1)
+
+
+def test_other_processes_fill_an_empty_cache_and_a_full_one_is_left_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    cold = TwoKernels(tmp_path / "cold")
+    compile_ahead(cold)
+    assert (cold.of_cycle(4), cold.of_tracker(4)) == (5, 8)
+    if forkable_cores() > 1:
+        assert cold.of_cycle.stats.cache_hits and cold.of_tracker.stats.cache_hits
+        assert cold.log.read_text() != str(os.getpid())
+    compile_ahead(warm := TwoKernels(tmp_path / "warm"))
+    assert warm.of_cycle.stats.cache_hits and not warm.log.exists()
