@@ -34,7 +34,7 @@ class Tree(msgspec.Struct, frozen=True):
 
     def renumbered(self, columns: NDArray) -> "Tree":
         """The same tree, reading feature f from `columns[f]`."""
-        feature = [0 if left == LEAF else int(columns[old]) for left, old in zip(self.left, self.feature, strict=True)]
+        feature = [int(columns[old % len(columns)]) for old in self.feature]  # a leaf's may be any number
         return msgspec.structs.replace(self, feature=feature)
 
 
