@@ -46,9 +46,9 @@ def instrument_in(file: FitsFile) -> Instrument:
         raise InputError(f"{file.path} lacks {' and '.join(missing)} in its primary header")
     check_optics(geometry["wavelength_m"], geometry["sampling_px"], f"{file.path}: ")
     region, probes = file.image("REGION"), file.image("PROBES")
-    for image in region, file.image("PSF"):
-        if max(image.shape) > MAX_SIDE_PX:
-            raise InputError(f"{image} is {image.shape}; the limit is {MAX_SIDE_PX} pixels a side")
+    for plane in region, file.image("PSF"):
+        if max(plane.shape) > MAX_SIDE_PX:
+            raise InputError(f"{plane} is {plane.shape}; the limit is {MAX_SIDE_PX} pixels a side")
     if math.prod(without_spare_axes(probes.shape, 3)[1:]) > MAX_ACTUATORS:
         raise InputError(f"{probes} is {probes.shape}; the limit is {MAX_ACTUATORS:,} actuators")
     camera: dict = {name: file.number(keyword) for keyword, (name, _) in _CAMERA.items()}
