@@ -7,6 +7,7 @@ anything heavy inside `command`, so that `--help` stays quick.
 import atexit
 import gc
 import importlib
+import os
 import pkgutil
 import sys
 from typing import NoReturn
@@ -47,10 +48,16 @@ def _refuse(cause: str) -> NoReturn:
     sys.exit(2)
 
 
-def main() -> None:
+def _tune_process() -> None:
+    """Before any library loads."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # on matrices this small, more threads only spin
     # Searching the libraries' lasting objects for garbage, while they load and at exit, takes a tenth of a command.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+
+
+def main() -> None:
+    _tune_process()
     arguments = sys.argv[1:] or ["--help"]
     application, named = _application(arguments)
     try:
