@@ -51,6 +51,7 @@ def _refuse(cause: str) -> NoReturn:
 def _tune_process() -> None:
     """Before any library loads."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # on matrices this small, more threads only spin
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # on a busy machine, threads that spin hold each other up
     # Searching the libraries' lasting objects for garbage, while they load and at exit, takes a tenth of a command.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
