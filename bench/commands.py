@@ -86,6 +86,8 @@ def live_costs() -> Iterator[tuple[str, Case, Cost]]:
 def costs(names: tuple[str, ...]) -> Iterator[tuple[str, Case, Cost]]:
     for name, case in CASES.items():
         if name.startswith(names):
+            if case.file and not case.needs:  # it makes that file, and `adi simulate` replaces none
+                Path(case.file).unlink(missing_ok=True)
             prepare(case)
             yield name, case, run(case)
     if "live".startswith(names):
