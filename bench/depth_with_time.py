@@ -18,6 +18,7 @@ from cdi_rtc.detector import DetectorSettings
 from cdi_rtc.instrument import Instrument, cycle_probes
 from cdi_rtc.pipeline import Pipeline
 from cdi_rtc.results import Label, Maps
+from cdi_rtc.selfcal.mean import CycleMean
 from cdi_rtc.tracks.results import Stack
 from cdi_rtc.tracks.tracker import Tracker
 from cdi_sim.bench import Bench
@@ -53,9 +54,10 @@ FOUR_QUADRANT = preset(
 
 
 def run(description: Description, cycles: int, calibrate_every: int = 2) -> Iterator[tuple[Tracker, Maps | None]]:
-    """After each cycle. As in the live loop, a calibration comes from an earlier cycle."""
+    """After each cycle. As in the live loop, a calibration comes from the mean of earlier cycles."""
     bench = Bench(description)
     pipeline, calibrator = Pipeline(bench.instrument, None), Calibrator(bench.instrument)
+    mean = CycleMean(bench.instrument.camera)
     assert pipeline.tracker
     for cycle in range(-1, cycles):
         angle_deg = bench.angle_deg if description.sky.rotation_deg_per_s else None
@@ -65,9 +67,10 @@ def run(description: Description, cycles: int, calibrate_every: int = 2) -> Iter
         if cycle >= 0:
             pipeline.detect()
             yield pipeline.tracker, pipeline.conclude(angle_deg)
+        mean.add(pipeline.detector.exposures)
         if cycle % calibrate_every == calibrate_every - 1:
-            exposures = pipeline.detector.exposures
-            pipeline.set_calibration(calibrator.update(exposures.intensity, exposures.light, exposures.frame_count))
+            pipeline.set_calibration(calibrator.update(*mean.arrays))
+            mean.mark_used()
 
 
 def planets_of(tracker: Tracker) -> NDArray:

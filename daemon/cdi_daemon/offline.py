@@ -21,9 +21,7 @@ from cdi_rtc.instrument import Instrument
 from cdi_rtc.pipeline import Pipeline
 from cdi_rtc.results import Label, Maps, in_whole_frame
 
-# The cycles that come before any worker, and the most workers. In a sequence, each one more spreads the cycles that
-# a calibration remembers over a longer time.
-_FOR_SCENES, _FOR_A_SEQUENCE = (1, 8), (32, 4)
+_MOST_WORKERS = 8
 _LEAST_CYCLES_PER_WORKER = 3
 
 
@@ -66,15 +64,12 @@ class Job:
                 yield self._result(index, cycle, calibration)
 
     def _calibrated(self) -> Iterator[tuple[Cycle, Calibration | None]]:
-        """Calibrating is nine tenths of the work, so other cores do it where they can.
-
-        They are forked after the first cycles, and each carries that calibration on through its own share of the rest.
-        """
+        """Calibrating is nine tenths of an independent scene's work, so after the first one other cores do it."""
         cycles = map(self.cycles.cycle, range(len(self.cycles)))
-        first, most_workers = _FOR_SCENES if self.independent else _FOR_A_SEQUENCE
-        worthwhile = (len(self.cycles) - first) // _LEAST_CYCLES_PER_WORKER if self.pipeline.self_calibrates else 0
-        workers = min(self.cores or most_workers, forkable_cores(), worthwhile)
-        yield from ((cycle, None) for cycle in itertools.islice(cycles, first if workers > 1 else None))
+        is_shared = self.independent and self.pipeline.self_calibrates
+        worthwhile = (len(self.cycles) - 1) // _LEAST_CYCLES_PER_WORKER if is_shared else 0
+        workers = min(self.cores or _MOST_WORKERS, forkable_cores(), worthwhile)
+        yield from ((cycle, None) for cycle in itertools.islice(cycles, 1 if workers > 1 else None))
         if workers > 1:
             yield from forked_map(self._calibration, cycles, workers)
 
@@ -85,7 +80,7 @@ class Job:
 
     def _calibration(self, cycle: Cycle) -> Calibration:
         self._add(cycle)
-        return self.pipeline.calibrate(self.independent)
+        return self.pipeline.calibrate_alone()
 
     def _result(self, index: int, cycle: Cycle, calibration: Calibration | None) -> CycleResult:
         pipeline, has_unprobed = self.pipeline, 0 in cycle.probes

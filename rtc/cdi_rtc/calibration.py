@@ -27,11 +27,12 @@ _MOST_PIXELS = 4000
 _LEAST_PIXELS = 50
 _ERROR_RANGE = (1e-4, 0.5)
 _CHANCE_MISFIT = 1.08  # the median's own scatter must not pass for a probe error
+_LEAST_SHARE = 0.015  # of the variance: the calibration's own noise, which no misfit shows
 _MOST_STEPS = 9
 _SETTLED = 0.85  # a step that leaves more than this of the error was the last but one
 _PRIOR_UPDATES = {1: 2, 2: 1, 3: 1}  # by step: not from the first, rough one, nor so late that none follows
 _MARGIN_ROOT = 0.5  # of the weight of pixels beside the region, without which its corners are extrapolated
-_MEMORY = 0.7  # of earlier cycles' equations, while the calibration still fits
+_MEMORY = 0.55  # of earlier equations, for each new frame of a state, while the calibration still fits
 _SKY_ERROR = 0.1
 _FEW_PHOTONS = 10
 
@@ -71,7 +72,7 @@ class Calibrator:
         self._level = float(np.sqrt(np.mean(np.nan_to_num(self._sampled[..., self._used]).astype(float) ** 2)))
         fields, planes = self._solve()
         if self._level > 0 and np.isfinite(planes[field.MISFIT][self._used]).sum() >= _LEAST_PIXELS:
-            planes = self._fit(fields, planes)
+            planes = self._fit(fields, planes, _MEMORY ** float(frame_count.max()))
         fields, _ = self._correction.apply(self._coefficients)
         model, seen = self._correction.fields[self._thinned], fields[self._thinned]
         step_lod = self._stride / self._instrument.sampling_px
@@ -80,30 +81,30 @@ class Calibrator:
             field.probe_planes(fields), np.array(noise), *errors, *describe_probes(model, seen, self._used, step_lod)
         )
 
-    def _fit(self, fields: NDArray, planes: NDArray) -> NDArray:
+    def _fit(self, fields: NDArray, planes: NDArray, memory: float) -> NDArray:
         misfit, _ = self._misfit(planes)
         following = self._remembered is not None and misfit < 2
-        past = [_MEMORY / max(misfit, 1) ** 6 * part for part in self._remembered or ()] if following else [0, 0]
+        past = [memory / max(misfit, 1) ** 6 * part for part in self._remembered or ()] if following else [0, 0]
         if not following:
             self.reset()
-            self._prior.reset(self._level)
             fields, planes = self._solve()
         planes = self._match_error(fields, planes)
         settled = following
+        self._prior.reset(self._level)
         for step in range(_MOST_STEPS):
             last = settled or step == _MOST_STEPS - 1
             if last or step == 2:
                 self._find_sky(fields, planes)
             matrix, gradient = self._normal_equations(fields, planes)
             self._remembered = (matrix + past[0], gradient + matrix @ self._coefficients + past[1])
-            found = self._prior.most_probable(*self._remembered, 1 if following else _PRIOR_UPDATES.get(step, 0))
+            found = self._prior.most_probable(*self._remembered, _PRIOR_UPDATES.get(step + following, 0))
             self._coefficients = self._coefficients if found is None else found
             before = self._error
             fields, planes = self._solve()
             planes = self._match_error(fields, planes)
             if last:
                 break
-            settled = step > 0 and (self._error > _SETTLED * before or self._misfit(planes)[1] < 0.02)
+            settled = step > 0 and (self._error > _SETTLED * before or self._misfit(planes)[1] < 2 * _LEAST_SHARE)
         return planes
 
     def _solve(self, fields: NDArray | None = None) -> tuple[NDArray, NDArray]:
@@ -121,7 +122,7 @@ class Calibrator:
         """Choose the probe error that explains the misfit which noise does not."""
         for _ in range(4):
             misfit, share = self._misfit(planes)
-            factor = np.clip(1 + (misfit - _CHANCE_MISFIT) / max(share, 0.02), 1e-2, 1e2)
+            factor = np.clip(max(share + misfit - _CHANCE_MISFIT, _LEAST_SHARE) / max(share, 1e-6), 1e-2, 1e2)
             error = float(np.clip(self._error * np.sqrt(factor), *_ERROR_RANGE))
             if abs(error / self._error - 1) < 0.05:
                 break

@@ -15,12 +15,14 @@ from cdi_rtc.estimator import Calibration
 from cdi_rtc.instrument import Instrument, cycle_probes
 from cdi_rtc.model import Method, Model
 from cdi_rtc.results import Maps
+from cdi_rtc.selfcal.mean import CycleMean
 
 if TYPE_CHECKING:
     from cdi_rtc.supervisor import Supervisor
     from cdi_rtc.tracks.tracker import Tracker
 
 _NOISE_REFRESH_CYCLES = 256
+_MOST_CYCLES_A_CALIBRATION = 16
 
 
 class Pipeline:
@@ -108,23 +110,38 @@ class Pipeline:
             self.add(probe, frames[state])
         return self.finish(angle_deg, independent)
 
-    def calibrate(self, independent: bool = False) -> Calibration:
-        """From the frames just added and, unless they are `independent`, from those that it was given before."""
-        if independent:
-            self._calibrator.reset()
+    def calibrate_alone(self) -> Calibration:
+        """From the frames just added, and no others."""
         exposures = self.detector.exposures
+        self._calibrator.reset()
         return self._calibrator.update(exposures.intensity, exposures.light, exposures.frame_count)
+
+    def _follow_calibration(self) -> None:
+        """At once if the frames have changed, and otherwise ever more seldom, from their mean."""
+        alike = self._mean.add(self.detector.exposures)
+        if self.fault or not alike or self._mean.cycles >= min(self._concluded / 4, _MOST_CYCLES_A_CALIBRATION):
+            self.set_calibration(self._calibrator.update(*self._mean.arrays))
+            self._mean.mark_used()
 
     def finish(
         self, angle_deg: float | None = None, independent: bool = False, calibration: Calibration | None = None
     ) -> NDArray:
-        """What `process` does once the frames are added. Nothing of an `independent` cycle reaches another."""
-        if self.self_calibrates:
-            self.set_calibration(calibration or self.calibrate(independent))
+        """What `process` does once the frames are added. Nothing of an `independent` cycle reaches another.
+
+        Its `calibration` may have been made elsewhere, by `calibrate_alone`.
+        """
+        if self.self_calibrates and independent:
+            self.set_calibration(calibration or self.calibrate_alone())
+        elif self.self_calibrates:
+            self._follow_calibration()
         rows = self.detect()
         if not independent:
             self.conclude(angle_deg)
         return rows
+
+    @cached_property
+    def _mean(self) -> CycleMean:
+        return CycleMean(self.instrument.camera)
 
     @cached_property
     def _calibrator(self) -> "Supervisor":

@@ -1,10 +1,12 @@
 """The instrument's PSF, tabulated at sub-pixel shifts for fitting and subtracting."""
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cdi_rtc.instrument import Instrument
 from cdi_rtc.jit import inlined
 
 _STAMP_FWHM = 1.8
@@ -25,6 +27,9 @@ class PsfTables(NamedTuple):
     border_px: int
 
 
+_MADE: WeakKeyDictionary[Instrument, dict[int, PsfTables]] = WeakKeyDictionary()
+
+
 def _shifts(side: int, shifts_px: NDArray, derivative: int = 0) -> NDArray:
     """Matrices that move a periodic, band-limited row of odd length."""
     turn = -2j * np.pi * np.fft.fftfreq(side)
@@ -32,10 +37,18 @@ def _shifts(side: int, shifts_px: NDArray, derivative: int = 0) -> NDArray:
     return rows[:, (np.arange(side)[:, None] - np.arange(side)) % side].astype(np.float32)
 
 
-def psf_tables(psf: NDArray, fwhm_px: float, shape: tuple[int, ...]) -> PsfTables:
-    """Tables for images of `shape`."""
+def psf_tables(instrument: Instrument, shape: tuple[int, ...]) -> PsfTables:
+    """Tables for images of `shape`. They are shared: do not write to them."""
+    fwhm_px = instrument.fwhm_px
     half = int(np.ceil(_STAMP_FWHM * fwhm_px))
-    reach = max(min(max(psf.shape) // 2, max(shape), int(_MOST_REACH_FWHM * fwhm_px)), half)
+    reach = max(min(max(instrument.psf.shape) // 2, max(shape), int(_MOST_REACH_FWHM * fwhm_px)), half)
+    made = _MADE.setdefault(instrument, {})
+    if reach not in made:
+        made[reach] = _tabulate(instrument.psf, fwhm_px, half, reach)
+    return made[reach]
+
+
+def _tabulate(psf: NDArray, fwhm_px: float, half: int, reach: int) -> PsfTables:
     padded = np.pad(psf, reach)
     image = padded[tuple(slice(side // 2 - reach, side // 2 + reach + 1) for side in padded.shape)].astype(np.float32)
     shifts_px = np.linspace(-0.5, 0.5, int(np.ceil(_PHASES_PER_FWHM / fwhm_px)) + 1)

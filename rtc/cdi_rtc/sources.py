@@ -52,7 +52,7 @@ class SourceFinder:
         """Where more than noise scatters the map, a point must score `in_rough_map` to be subtracted."""
         self._in_rough_map = in_rough_map
         region = instrument.region[window]
-        self._tables = psf_tables(instrument.psf, instrument.fwhm_px, region.shape)
+        self._tables = psf_tables(instrument, region.shape)
         border = self._tables.border_px
         self._canvas = np.zeros((4, *np.add(region.shape, 2 * border)), np.float32)
         self._canvas[VARIANCE] = np.inf

@@ -41,9 +41,12 @@ def early_worker() -> Worker:
 
 
 class Calibrating:
-    """Sends the worker a cycle when it is free and `interval_s` has passed. `latest` is its last good answer."""
+    """Sends the worker the cycles' mean when it is free and `interval_s` has passed. `latest` is its last answer."""
 
     def __init__(self, instrument: Instrument, interval_s: float, worker: Worker | None = None) -> None:
+        from cdi_rtc.selfcal.mean import CycleMean
+
+        self._mean = CycleMean(instrument.camera)
         self.worker = worker or early_worker()
         self.worker.assign(partial(_job, instrument))
         self.latest: Calibration | None = None
@@ -59,8 +62,11 @@ class Calibrating:
     def offer(self, exposures: "Exposures", now_s: float, *, faulty: bool) -> None:
         """A passing fault must not spoil the calibration, but a lasting one may be the calibration's own doing."""
         self._faulty_cycles = self._faulty_cycles + 1 if faulty else 0
-        due = now_s - self._sent_s >= self._interval_s and not 0 < self._faulty_cycles < _LASTING_FAULT_CYCLES
-        if due and self.worker.submit((exposures.intensity, exposures.light, exposures.frame_count)):
+        if 0 < self._faulty_cycles < _LASTING_FAULT_CYCLES:
+            return
+        self._mean.add(exposures)
+        if now_s - self._sent_s >= self._interval_s and self.worker.submit(self._mean.arrays):
+            self._mean.mark_used()
             self._sent_s = now_s
 
     def tend(self, now_s: float) -> None:
