@@ -154,9 +154,9 @@ class DefaultDetector:
         sources, points = _in_reach(found, finder.points, finder.reach)
         scatter, error = finder.filter.scatter, float(estimator.calibration.probe_error[0])
         images = self.exposures.intensity, planes, estimator.conditioning, finder.residual, finder.weight
-        around = finder.filter.surroundings(sources)
+        survey, around = finder.filter.survey(), finder.filter.surroundings(sources)
         self._described = features.describe(
-            sources, points, around, images, self._samples, (scatter, error, self._fwhm_px), finder.filter.survey()
+            sources, points, around, images, self._samples, (scatter, error, self._fwhm_px), survey
         )
         margins = self._margins(self._described)
         rows = np.empty(len(sources), CANDIDATE)

@@ -4,15 +4,18 @@ It works on blocks of pixels about 0.4 FWHM wide, so that its cost does not depe
 starting points: `psf_fit` measures them on the pixels themselves.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from cdi_rtc.background import freedom
-from cdi_rtc.jit import kernel
+from cdi_rtc.jit import inlined, kernel
 
 X_PX, Y_PX, SCORE, FLUX = range(4)
 """The columns of a table of peaks."""
 
+_WEIGHTED, _WEIGHTS, _SCRATCH, _MATCHED, _OVERLAP, _POWER, _TOTAL, _WEIGHT, _SCORE, _ERROR = range(10)
 _REACH = 6  # blocks, of the background's box; the PSF's core takes half of it
 _BLOCKS_PER_FWHM = 2.5
 _SCATTER_SAMPLES = 400
@@ -37,7 +40,10 @@ def _bin(image: NDArray, weight: NDArray, border: int, block: int, weighted: NDA
         out_weighted, out_weights = weighted[row + _REACH, _REACH:-_REACH], weights[row + _REACH, _REACH:-_REACH]
         out_weighted[:] = 0
         out_weights[:] = 0
-        for offset in range(block):
+        for column in range(len(out_weights) if block == 2 else 0):  # the usual block; a constant stride vectorises
+            out_weighted[column] = row_weighted[2 * column] + row_weighted[2 * column + 1]
+            out_weights[column] = row_weights[2 * column] + row_weights[2 * column + 1]
+        for offset in range(block if block != 2 else 0):
             for column in range(len(out_weights)):
                 out_weighted[column] += row_weighted[np.uint64(column * block + offset)]
                 out_weights[column] += row_weights[np.uint64(column * block + offset)]
@@ -63,26 +69,26 @@ def _along(source: NDArray, taps: NDArray, step: int | np.int64, out: NDArray) -
 
 @kernel
 def _score(work: NDArray, core: NDArray) -> None:
-    """From planes 0 and 1 of `work` to its last four: score, flux, flux error, and the score of smooth light."""
+    """From the binned light and weights to the score and the flux error."""
     width = work.shape[2]
-    planes = work.reshape(len(work), -1)
-    box = np.ones(_REACH + 1, np.float32)
-    for index, (source, taps) in enumerate(((0, core), (1, core), (1, core * core), (0, box), (1, box))):
-        _along(planes[source], taps, width, planes[2])
-        _along(planes[2], taps, np.int64(1), planes[3 + index])
-    matched, overlap, power, total, weight = planes[3], planes[4], planes[5], planes[6], planes[7]
-    score, flux, error, smooth = planes[8], planes[9], planes[10], planes[11]
-    for i in range(len(score)):
+    planes, box = work.reshape(len(work), -1), np.ones(_REACH + 1, np.float32)
+    sums = (_WEIGHTED, core), (_WEIGHTS, core), (_WEIGHTS, core * core), (_WEIGHTED, box), (_WEIGHTS, box)
+    inner = slice(_REACH * width - _REACH, planes.shape[1] - _REACH * width + _REACH)
+    for index, (source, taps) in enumerate(sums):
+        _along(planes[source], taps, width, planes[_SCRATCH])
+        _along(planes[_SCRATCH, inner], taps, np.int64(1), planes[_MATCHED + index, inner])
+    matched, overlap, power = planes[_MATCHED, inner], planes[_OVERLAP, inner], planes[_POWER, inner]
+    total, weight, shares = planes[_TOTAL, inner], planes[_WEIGHT, inner], planes[_ERROR, inner]
+    for i in range(len(shares)):
         share, taken = overlap[i] / weight[i], overlap[i] / power[i]
         apart, unexplained = np.float32(1) - share * taken, total[i] - taken * matched[i]
-        usable = apart > np.float32(0.02)  # false where NaN
-        share *= freedom(unexplained * (unexplained / (weight[i] * apart)))
-        information = power[i] - share * overlap[i]
-        error[i] = np.float32(1) / np.sqrt(information) if usable else np.float32(np.inf)
-        score[i] = (matched[i] - share * total[i]) * error[i] if usable else np.float32(0)
-        flux[i] = score[i] * error[i] if usable else np.float32(0)
-    for i in range(len(score)):
-        smooth[i] = total[i] / np.sqrt(weight[i] + np.float32(1e-30))
+        believed = share * freedom(unexplained * (unexplained / (weight[i] * apart)))
+        shares[i] = believed if apart > np.float32(0.02) else np.float32(np.nan)
+    score = planes[_SCORE, inner]
+    for i in range(len(shares)):  # the shares become the errors
+        signal, error = matched[i] - shares[i] * total[i], np.float32(1) / np.sqrt(power[i] - shares[i] * overlap[i])
+        score[i] = signal * error if error < np.float32(np.inf) else np.float32(0)
+        shares[i] = error if error < np.float32(np.inf) else np.float32(np.inf)
 
 
 @kernel
@@ -104,7 +110,7 @@ def _scatter(score: NDArray, samples: NDArray) -> float:
 
 
 @kernel
-def _peaks(score: NDArray, flux: NDArray, least: float, block: int, out: NDArray) -> int:
+def _peaks(score: NDArray, error: NDArray, least: float, block: int, out: NDArray) -> int:
     """Fill `out` with the highest local maxima, highest first."""
     count = 0
     for row in range(_REACH, score.shape[0] - _REACH):
@@ -127,14 +133,19 @@ def _peaks(score: NDArray, flux: NDArray, least: float, block: int, out: NDArray
             dy = (below[x] - above[x]) / (4 * value - 2 * (below[x] + above[x]))
             out[place, X_PX] = (x - _REACH + dx + 0.5) * block - 0.5
             out[place, Y_PX] = (row - _REACH + dy + 0.5) * block - 0.5
-            out[place, SCORE], out[place, FLUX] = value, flux[row, x]
+            out[place, SCORE], out[place, FLUX] = value, value * error[row, x]
     return count
 
 
+@inlined
+def _smooth(total: Any, weight: Any) -> Any:
+    """The score of the light in a box."""
+    return total / np.sqrt(weight + np.float32(1e-30))
+
+
 @kernel
-def _surroundings(
-    score: NDArray, smooth: NDArray, places: NDArray, block: int, ring: NDArray, prior: float, out: NDArray
-) -> None:
+def _surroundings(work: NDArray, places: NDArray, block: int, ring: NDArray, prior: float, out: NDArray) -> None:
+    score, total_light, weight = work[_SCORE], work[_TOTAL], work[_WEIGHT]
     for index in range(len(places)):
         column, row = int((places[index, 0] + 0.5) / block) + _REACH, int((places[index, 1] + 0.5) / block) + _REACH
         total, count, lowest, highest, glow, power = 4 * prior, 4, 0.0, 0.0, 0.0, 0.0
@@ -145,21 +156,26 @@ def _surroundings(
                 total, count = total + abs(value), count + (value != 0)
                 lowest, highest = min(lowest, value), max(highest, value)
                 if ring[step, 2]:  # far enough out for the candidate to add little
-                    light = smooth[np.uint64(y), np.uint64(x)]
+                    light = _smooth(total_light[np.uint64(y), np.uint64(x)], weight[np.uint64(y), np.uint64(x)])
                     glow, power = max(glow, light), power + light * light
         out[index, 0], out[index, 1], out[index, 2] = np.sqrt(np.pi / 2) * total / count, lowest, highest
         out[index, 3], out[index, 4] = glow, np.sqrt(power / count)
 
 
 @kernel
-def _survey(score: NDArray, smooth: NDArray, inside: NDArray, scatter: float) -> tuple[float, float, float, float]:
-    scores, lights, unit = score.ravel(), smooth.ravel(), np.float32(1 / scatter)
+def _survey(work: NDArray, inside: NDArray, scatter: float) -> tuple[float, float, float, float]:
+    planes, unit = work.reshape(len(work), -1), np.float32(1 / scatter)
+    scores, totals, weights = planes[_SCORE], planes[_TOTAL], planes[_WEIGHT]
     total = mean = high = low = glow = np.float32(0)
     for i in range(len(inside)):
         value = scores[i] * unit * inside[i]
         above, below = min(max(value, np.float32(0)), np.float32(3.5)) ** 2, min(value, np.float32(0)) ** 2
         total, mean = total + inside[i], mean + min(value, np.float32(2.5))
-        high, low, glow = high + above * above, low + min(below, np.float32(1e3)) ** 4, glow + inside[i] * lights[i]
+        high, low, glow = (
+            high + above * above,
+            low + min(below, np.float32(1e3)) ** 4,
+            glow + inside[i] * _smooth(totals[i], weights[i]),
+        )
     return mean / total, (high / total) ** 0.25, (low / total) ** 0.125, glow * unit / total
 
 
@@ -172,8 +188,8 @@ class MatchedFilter:
         fwhm = fwhm_px / self.block_px
         self._core = (0.5 ** (2 * np.arange(_REACH // 2 + 1) / fwhm) ** 2).astype(np.float32)
         blocks = np.pad(region[:: self.block_px, :: self.block_px], _REACH)
-        self._work = np.zeros((12, *blocks.shape), np.float32)
-        self._weighted, self._weights, *_, self._score, self._flux, self._error, self._smooth = self._work
+        self._work = np.zeros((_ERROR + 1, *blocks.shape), np.float32)
+        self._weighted, self._weights, *_, self._score, self._error = self._work
         self._inside, inside = blocks.ravel().astype(np.float32), np.flatnonzero(blocks)
         self._samples = inside[np.linspace(0, len(inside) - 1, min(len(inside), _SCATTER_SAMPLES)).astype(int)]
         inner, outer = np.multiply(_SCATTER_RING_FWHM, fwhm)
@@ -191,18 +207,18 @@ class MatchedFilter:
         _bin(image, weight, self._border_px, self.block_px, self._weighted, self._weights)
         _score(self._work, self._core)
         self.scatter = _scatter(self._score, self._samples)
-        count = _peaks(self._score, self._flux, _LEAST_SCORE * self.scatter, self.block_px, self._found)
+        count = _peaks(self._score, self._error, _LEAST_SCORE * self.scatter, self.block_px, self._found)
         return self._found[:count]
 
     def surroundings(self, places: NDArray) -> NDArray:
         """Around each row's (x, y): the score's spread, least and greatest; smooth light's greatest and rms."""
         out = np.empty((len(places), 5))
-        _surroundings(self._score, self._smooth, places, self.block_px, self._ring, self.scatter, out)
+        _surroundings(self._work, places, self.block_px, self._ring, self.scatter, out)
         return out
 
     def survey(self) -> tuple[float, float, float, float]:
         """Over the region, against the scatter: the score's mean, its upper and lower tails, and the smooth light."""
-        return _survey(self._score, self._smooth, self._inside, self.scatter)
+        return _survey(self._work, self._inside, self.scatter)
 
     def maps(self) -> tuple[NDArray, NDArray]:
         """The last score and the flux error that the weights imply, one value a block."""

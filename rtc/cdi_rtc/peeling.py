@@ -23,22 +23,26 @@ from cdi_rtc.psf_tables import PsfTables
 
 _OUTSIDE = 3  # times more significant must a source be where nothing is searched for, nor calibrated
 _MOST_LEFT_OVER = 0.12  # of the power that the PSF explains; a stretch of a ring leaves more
+_UNSEEN = 0.01  # sigmas
 _SAME_SOURCE_FWHM = 0.7
 
 
 @kernel
-def _subtract(canvas: NDArray, tables: PsfTables, source: NDArray) -> None:
-    """Take the whole PSF away, rings and all, and trust less what is left under it."""
-    phases, reach, border = len(tables.whole) - 1, len(tables.envelope) // 2, tables.border_px
+def _subtract(canvas: NDArray, tables: PsfTables, source: NDArray, score: float) -> None:
+    """Take the PSF away as far as its rings can show, and trust less what is left under it."""
+    phases, middle, border = len(tables.whole) - 1, len(tables.envelope) // 2, tables.border_px
+    reach = min(border, middle)
+    while reach < middle and score * tables.beyond[reach] > _UNSEEN:
+        reach += 1
     column, row, flux = round(source[X_PX]), round(source[Y_PX]), np.float32(source[FLUX])
     u, v = (source[X_PX] - column + 0.5) * phases, (source[Y_PX] - row + 0.5) * phases
     i, j = min(int(u), phases - 1), min(int(v), phases - 1)
     k00, k01 = np.float32(flux * (j + 1 - v) * (i + 1 - u)), np.float32(flux * (j + 1 - v) * (u - i))
     k10, k11 = np.float32(flux * (v - j) * (i + 1 - u)), np.float32(flux * (v - j) * (u - i))
     left, right = max(column - reach, 0), min(column + reach + 1, canvas.shape[2] - 2 * border)
-    first, doubtful = left - column + reach, np.float32(flux * source[DOUBT])
+    first, doubtful = left - column + middle, np.float32(flux * source[DOUBT])
     for y in range(max(row - reach, 0), min(row + reach + 1, canvas.shape[1] - 2 * border)):
-        line = y - row + reach
+        line = y - row + middle
         p00, p01 = tables.whole[j, i, line, first:], tables.whole[j, i + 1, line, first:]
         p10, p11 = tables.whole[j + 1, i, line, first:], tables.whole[j + 1, i + 1, line, first:]
         residual, weight = canvas[RESIDUAL, y + border, left + border :], canvas[WEIGHT, y + border, left + border :]
@@ -105,7 +109,7 @@ def subtract_points(
         excess = (source[LEFT_OVER] - 1.5 * min(scatter**2, 1 + scatter**2 / 4)) * source[CORE_PIXELS]
         remains = score > 0.8 * significant * scatter and source[FLUX] > peaks[peak, 3] / 3
         if remains and excess < _MOST_LEFT_OVER * score**2 and _is_new(sources, count, tables.fwhm_px):
-            _subtract(canvas, tables, source)
+            _subtract(canvas, tables, source, score / scatter)
             count += 1
     return count
 

@@ -23,6 +23,7 @@ class PsfTables(NamedTuple):
     stamps: NDArray  # (phases + 1, phases + 1, 3, pixels): the core, and its derivatives with x and y
     shapes: NDArray  # (4, pixels): the core's mask, and r^2, x^2 - y^2 and 2xy within it
     envelope: NDArray  # the brightest that the PSF gets within half a FWHM
+    beyond: NDArray  # the brightest that it gets outside a square of each half-width
     fwhm_px: float
     border_px: int
 
@@ -65,9 +66,13 @@ def _tabulate(psf: NDArray, fwhm_px: float, half: int, reach: int) -> PsfTables:
     envelope, near = np.abs(image), round(fwhm_px / 2)
     for _ in range(2):
         envelope = np.max([np.roll(envelope, shift, 0) for shift in range(-near, near + 1)], 0).T
+    square = np.abs(np.indices(image.shape) - reach).max(0)
+    beyond = np.zeros(reach + 1)
+    np.maximum.at(beyond, square, envelope)
+    beyond = np.maximum.accumulate(beyond[::-1])[::-1].copy()
     tail = (0, -len(x) % _VECTOR)
     flat, shapes = np.pad(stamps.reshape(*stamps.shape[:3], -1), [(0, 0)] * 3 + [tail]), np.pad(shapes, [(0, 0), tail])
-    return PsfTables(table(move, move), flat, shapes.astype(np.float32), envelope.copy(), fwhm_px, half + 1)
+    return PsfTables(table(move, move), flat, shapes.astype(np.float32), envelope.copy(), beyond, fwhm_px, half + 1)
 
 
 @inlined
