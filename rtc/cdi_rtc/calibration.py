@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from cdi_rtc import field
-from cdi_rtc.estimator import MARGIN_FWHM, MODEL_ERROR, Calibration, modelled_fields, search_window
+from cdi_rtc.estimator import MARGIN_FWHM, MODEL_ERROR, Calibration, modelled_fields, search_window, usual_error_scale
 from cdi_rtc.instrument import Instrument
 from cdi_rtc.noise import measured_noise, stated_noise
+from cdi_rtc.score_noise import score_noise
 from cdi_rtc.selfcal.correction import Correction
 from cdi_rtc.selfcal.equations import Equations
 from cdi_rtc.selfcal.misfit import error_pattern, robust_variance, typical_misfit
@@ -41,7 +42,7 @@ class Calibrator:
     def __init__(self, instrument: Instrument) -> None:
         window = search_window(instrument)
         fields, region = modelled_fields(instrument, window), instrument.region[window]
-        self._instrument = instrument
+        self._instrument, self._usual_scale = instrument, usual_error_scale(instrument)
         self._finder = SourceFinder(instrument, window)
         self._stride = max(
             int(instrument.sampling_px / _SAMPLES_PER_LOD),
@@ -76,10 +77,9 @@ class Calibrator:
         fields, _ = self._correction.apply(self._coefficients)
         model, seen = self._correction.fields[self._thinned], fields[self._thinned]
         step_lod = self._stride / self._instrument.sampling_px
-        errors = np.array([self._error]), self._error_map(seen, planes)
-        return Calibration(
-            field.probe_planes(fields), np.array(noise), *errors, *describe_probes(model, seen, self._used, step_lod)
-        )
+        probes, errors = field.probe_planes(fields), self._error_map(seen, planes)
+        described, scale = describe_probes(model, seen, self._used, step_lod), self._error_scale(probes, errors)
+        return Calibration(probes, np.array(noise), np.array([self._error]), errors, *described, np.array([scale]))
 
     def _fit(self, fields: NDArray, planes: NDArray, memory: float) -> NDArray:
         misfit, _ = self._misfit(planes)
@@ -139,14 +139,35 @@ class Calibrator:
         height, width = self._intensity.shape[1:]
         return errors.repeat(self._stride, 0).repeat(self._stride, 1)[:height, :width].copy()
 
-    def _find_sky(self, fields: NDArray, planes: NDArray) -> None:
-        probes, errors = (
-            field.probe_planes(self._correction.apply(self._coefficients)[0]),
-            self._error_map(fields, planes),
+    def _search(self, probes: NDArray, errors: NDArray, error_scale: float) -> NDArray:
+        """Solve at every pixel, and leave the sources in the finder."""
+        planes, variances = (
+            np.empty((field.PLANES, *errors.shape), np.float32),
+            field.variance_table(self._noise, self._floors),
         )
-        planes = np.empty((field.PLANES, *errors.shape), np.float32)
-        field.solve_with(self._intensity, probes, field.variance_table(self._noise, self._floors), errors, planes)
-        self._finder.find(planes[field.LIGHT_TO_FIT], planes[field.VARIANCE])
+        field.solve_with(self._intensity, probes, variances, errors, planes, error_scale)
+        self._finder.find(planes[field.LIGHT_TO_FIT], planes[field.VARIANCE_TO_FIT])
+        return planes
+
+    def _error_scale(self, probes: NDArray, errors: NDArray) -> float:
+        planes = self._search(probes, errors, self._usual_scale)
+        variance, at_a_pixel = (
+            planes[field.VARIANCE_TO_FIT],
+            planes[field.NOISE_VARIANCE] + planes[field.MODEL_VARIANCE],
+        )
+        model = (variance - at_a_pixel).clip(0) / np.float32(self._usual_scale**2 - 1)
+        measured = score_noise(
+            self._finder,
+            np.maximum(at_a_pixel - model, planes[field.NOISE_VARIANCE]),
+            model,
+            variance,
+            self._finder.reach,
+        )
+        return max(measured.likeliest_scale, 1.0) if measured else self._usual_scale
+
+    def _find_sky(self, fields: NDArray, planes: NDArray) -> None:
+        probes = field.probe_planes(self._correction.apply(self._coefficients)[0])
+        planes = self._search(probes, self._error_map(fields, planes), 1.0)
         self._sky = np.nan_to_num(planes[field.LIGHT_TO_FIT] - self._finder.residual)[self._thinned]
         self._sky_variance = (_SKY_ERROR * self._finder.wing_light[self._thinned]) ** 2
 
@@ -164,7 +185,7 @@ class Calibrator:
             light - totals.real.astype(float) ** 2 - totals.imag.astype(float) ** 2 - planes[field.INCOHERENT]
         )
         residuals[-1] = self._sky + self._background - planes[field.INCOHERENT]
-        variance = (planes[field.VARIANCE] + self._sky_variance).astype(float) + 1e-40
+        variance = (planes[field.VARIANCE_TO_FIT] + self._sky_variance).astype(float) + 1e-40
         roots[-1] = usable / np.sqrt(robust_variance(residuals[-1], variance, usable))
         # E's noise is correlated with the incoherent light's, and would pull the gains up. Take it out.
         coupling = planes[field.COUPLING_REAL] + 1j * planes[field.COUPLING_IMAGINARY]

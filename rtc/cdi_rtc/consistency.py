@@ -16,10 +16,10 @@ _GAINS = (0.5, 2.0)
 
 
 @kernel
-def _symptoms(planes: NDArray, samples: NDArray, spare: int) -> tuple[float, float]:
-    """The share of the flicker that no field explains, beyond chance, and of pixels with far less light than |E|^2."""
+def _symptoms(planes: NDArray, samples: NDArray, spare: int) -> tuple[float, float, float]:
+    """Shares: of the flicker that no field explains, of pixels with far less light than |E|^2, and `model_share`."""
     flat = planes.reshape(len(planes), -1)
-    unexplained = flicker = negative = 0.0
+    unexplained = flicker = negative = modelled = count = 0.0
     for pixel in samples:
         misfit, incoherent = spare * flat[field.MISFIT, pixel], flat[field.INCOHERENT, pixel]
         total = misfit + flat[field.MODULATION, pixel]
@@ -29,8 +29,12 @@ def _symptoms(planes: NDArray, samples: NDArray, spare: int) -> tuple[float, flo
             coherent = flat[field.FIELD_REAL, pixel] ** 2 + flat[field.FIELD_IMAGINARY, pixel] ** 2
             variance = flat[field.NOISE_VARIANCE, pixel] + flat[field.MODEL_VARIANCE, pixel] / 2
             negative += incoherent < -0.6 * coherent - 3 * np.sqrt(variance)
+            modelled, count = (
+                modelled + 1 - flat[field.NOISE_VARIANCE, pixel] / flat[field.VARIANCE_TO_FIT, pixel],
+                count + 1,
+            )
     chance = 0.5 * np.sqrt(len(samples))
-    return (unexplained - chance) / max(flicker, chance), negative / max(len(samples), 1)
+    return (unexplained - chance) / max(flicker, chance), negative / max(len(samples), 1), modelled / max(count, 1)
 
 
 class Consistency:
@@ -38,10 +42,12 @@ class Consistency:
         inside = np.flatnonzero(estimator.region & (estimator.conditioning > field.WELL_MODULATED))
         self._samples = inside[np.linspace(0, len(inside) - 1, min(len(inside), _SAMPLES)).astype(int)]
         self._estimator, self._spare = estimator, len(estimator.floors) - 3
+        self.model_share = 0.0
+        """How much of the variance was not camera noise, in the cycle last asked about."""
 
     def fault(self) -> str | None:
         """What is wrong with the cycle last solved, if anything."""
-        unexplained, negative = _symptoms(self._estimator.planes, self._samples, self._spare)
+        unexplained, negative, self.model_share = _symptoms(self._estimator.planes, self._samples, self._spare)
         if unexplained < _MOST_AS_CALIBRATED[0] and negative < _MOST_AS_CALIBRATED[1]:
             return None
         is_calibrated = self._estimator.calibration.departure.any()

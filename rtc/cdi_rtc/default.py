@@ -14,19 +14,20 @@ from cdi_rtc.jit import kernel
 from cdi_rtc.model import Model
 from cdi_rtc.peeling import highest
 from cdi_rtc.results import CANDIDATE, Label, Maps
-from cdi_rtc.sources import SourceFinder
+from cdi_rtc.sources import SIGNIFICANT, SourceFinder
 
 TYPICAL_CELLS = 250
 """The mean area of a search region in training, in squared FWHM: false planets come in proportion to it."""
 
 _BRIGHT_SPECKLES = 4
+_ROUGH_SHARE = 0.5  # of a map's variance, from errors in the probes
 _IN_ROUGH_MAP = 8.0  # a score; with their neighbours subtracted, lesser blemishes would look like lone points
 _LEAST_OVER_WINGS = -0.4  # log; `WINGS` is several times what a brighter source's rings are seen to leave
 _LEAST_COVERAGE = 0.5
 _SCALE_ERROR = 0.005  # of a contrast: no PSF is known better
 _SURELY_INCOHERENT = 10.0  # a score at which light is no speckle, even if it is no point either
 _RANGE_MARGIN = 0.25  # of the span that a feature had in training
-_SCENE_FEATURES = ("map_scatter", "shape_misfit", "spare_misfit")
+_SCENE_FEATURES = ("map_scatter", "error_scale", "shape_misfit", "spare_misfit")
 _SCORE, _LOCAL_SCORE, _CONDITIONING, _OVER_WINGS = map(
     features.NAMES.index, ("score", "local_score", "conditioning", "over_wings")
 )
@@ -117,12 +118,13 @@ class DefaultDetector:
         self._fwhm_px = instrument.fwhm_px
         self._margins = model.forest.margins if model else lambda rows: np.full(len(rows), -np.inf, np.float32)
         self._to_log_odds = (model.decision.slope, model.decision.intercept) if model else (1.0, 0.0)
-        self._finder = SourceFinder(instrument, window, _IN_ROUGH_MAP)
+        self._finder = SourceFinder(instrument, window)
         self._dao = DaoFinder(self.estimator.region.shape, instrument.fwhm_px)
         self._consistency = Consistency(self.estimator)
         self._samples = features.core_samples(instrument.fwhm_px)
         self._ghosts = np.array(settings.ghosts, float).reshape(-1, 3)
         self._corner_px = float(window[1].start), float(window[0].start)
+        self._star_px = instrument.star_x_px - self._corner_px[0], instrument.star_y_px - self._corner_px[1]
         self._threshold = np.nan
         self._calibration_fault: str | None = None
         if model is not None:
@@ -150,13 +152,28 @@ class DefaultDetector:
         estimator, finder = self.estimator, self._finder
         planes = estimator.solve(self.exposures)
         self.fault = self._calibration_fault or self._consistency.fault()
-        found = finder.find(planes[field.LIGHT_TO_FIT], planes[field.VARIANCE], self._speckles)
+        model_share = self._consistency.model_share
+        significant = _IN_ROUGH_MAP if model_share > _ROUGH_SHARE else SIGNIFICANT
+        found = finder.find(planes[field.LIGHT_TO_FIT], planes[field.VARIANCE_TO_FIT], self._speckles, significant)
         sources, points = _in_reach(found, finder.points, finder.reach)
-        scatter, error = finder.filter.scatter, float(estimator.calibration.probe_error[0])
-        images = self.exposures.intensity, planes, estimator.conditioning, finder.residual, finder.weight
+        scatter, error_scale = finder.filter.scatter, estimator.calibration.error_scale.item()
+        images = (
+            self.exposures.intensity,
+            planes,
+            estimator.conditioning,
+            finder.residual,
+            finder.weight,
+            estimator.region,
+        )
         survey, around = finder.filter.survey(), finder.filter.surroundings(sources)
         self._described = features.describe(
-            sources, points, around, images, self._samples, (scatter, error, self._fwhm_px), survey
+            sources,
+            points,
+            around,
+            images,
+            self._samples,
+            (scatter, error_scale, model_share, self._fwhm_px, *self._star_px),
+            survey,
         )
         margins = self._margins(self._described)
         rows = np.empty(len(sources), CANDIDATE)

@@ -31,6 +31,7 @@ class Calibration:
     departure: NDArray  # (pairs,): the size of each pair's correction, relative to its modelled field
     gains: NDArray  # (pairs,): measured over modelled
     offsets: NDArray  # (pairs, 2): x and y in pupil diameters, from the set's mean, which no probing can measure
+    error_scale: NDArray  # (1,): how many times those errors count in a fit of the PSF, being alike across it
     # Why the frames cannot be trusted: ASCII, padded with zeros.
     fault_text: NDArray = dataclasses.field(default_factory=lambda: np.zeros(FAULT_BYTES, np.uint8))
 
@@ -53,11 +54,24 @@ def modelled_fields(instrument: Instrument, window: Window) -> NDArray:
     return np.nan_to_num(instrument.fields[(slice(None), *window)], posinf=0, neginf=0)
 
 
+def usual_error_scale(instrument: Instrument) -> float:
+    """About the root of the pixels in a PSF."""
+    return max(0.7 * instrument.fwhm_px, 1.4)
+
+
 def uncalibrated(instrument: Instrument, window: Window) -> Calibration:
     noise = np.array(stated_noise(instrument.camera) or (np.nan, np.nan))
     probes, pairs = field.probe_planes(modelled_fields(instrument, window)), instrument.pairs
     errors = np.array([MODEL_ERROR]), np.full(probes.shape[2:], MODEL_ERROR, np.float32)
-    return Calibration(probes, noise, *errors, np.zeros(pairs), np.ones(pairs), np.zeros((pairs, 2)))
+    return Calibration(
+        probes,
+        noise,
+        *errors,
+        np.zeros(pairs),
+        np.ones(pairs),
+        np.zeros((pairs, 2)),
+        np.array([usual_error_scale(instrument)]),
+    )
 
 
 def _noise_in(exposures: Exposures) -> Noise:
@@ -92,7 +106,12 @@ class FieldEstimator:
                 per_frame.of_states(exposures.light, exposures.frame_count), self.floors
             )
         return field.solve_with(
-            exposures.intensity, calibration.probes, self._variances, calibration.error_map, self.planes
+            exposures.intensity,
+            calibration.probes,
+            self._variances,
+            calibration.error_map,
+            self.planes,
+            calibration.error_scale.item(),
         )
 
     def maps(self, usable: NDArray | None = None) -> Maps:

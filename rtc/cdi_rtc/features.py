@@ -34,27 +34,21 @@ MEANINGS = {
     "is_point": "whether it was bright and compact enough to be subtracted",
     "spare_misfit": "how badly the frames fit the probe model here (log)",
     "over_speckle": "flux over the coherent light (log)",
-    "over_probe_error": "flux over what probe errors leave of a speckle (log)",
+    "field_noise": "the field's variance over the light's error: high with few photons or weak probes (log)",
     "apart_from_speckle": "flux left once the speckle's shape is fitted too",
     "model_share": "the share of the variance that comes from the probe model",
     "conditioning": "how evenly the probes measure both parts of the field",
     "temporal_noise_ratio": "the frames' spread across the states, over their mean (log)",
     "modulation": "chi-squared of the flicker that the field explains (log)",
-    "probe_error": "the relative error left in the probe fields (log)",
+    "error_scale": "how many times the probes' errors count in a fit of the PSF (log)",
+    "map_model_share": "the share of the whole map's variance that comes from the probe model",
+    "separation": "its distance from the star, in FWHM",
+    "inside": "the share of a ring around it that is in the region",
     "fwhm_px": "the width of the PSF in pixels",
 }
 NAMES = tuple(MEANINGS)
 
-RISING = (
-    "score",
-    "local_score",
-    "bare_score",
-    "free_score",
-    "photon_score",
-    "over_wings",
-    "over_speckle",
-    "over_probe_error",
-)
+RISING = ("score", "local_score", "bare_score", "free_score", "photon_score", "over_wings", "over_speckle")
 """More of these can only make a planet more likely."""
 
 _LARGEST = 1e6
@@ -77,9 +71,9 @@ def _log(value: float) -> float:
 @kernel
 def _core_means(
     source: NDArray, put_back: float, planes: NDArray, residual: NDArray, weight: NDArray, core: NDArray, fwhm_px: float
-) -> tuple[float, float, float, float, float]:
-    """Over the core: misfit, coherent light, model share, modulation, and the flux beside a copy of the speckle."""
-    total = m_p = m_c = m_d = pp = pc = cc = pd = cd = misfit = share = modulation = 0.0
+) -> tuple[float, ...]:
+    """Over the core: misfit, coherent light, model share, modulation, field noise, and the flux beside the speckle."""
+    total = m_p = m_c = m_d = pp = pc = cc = pd = cd = misfit = share = modulation = blur = 0.0
     for index in range(len(core)):
         y, x = round(source[_Y]) + core[index, 0], round(source[_X]) + core[index, 1]
         if 0 <= y < len(weight) and 0 <= x < weight.shape[1] and weight[y, x] > 0:
@@ -87,32 +81,37 @@ def _core_means(
                 max(1 - 0.64 * ((x - source[_X]) ** 2 + (y - source[_Y]) ** 2) / fwhm_px**2, 0) ** 4
             )  # near an Airy core
             c = np.float64(planes[field.FIELD_REAL, y, x]) ** 2 + np.float64(planes[field.FIELD_IMAGINARY, y, x]) ** 2
-            w, d, model = np.float64(weight[y, x]), residual[y, x] + put_back * p, planes[field.MODEL_VARIANCE, y, x]
+            w, d, variance = (
+                np.float64(weight[y, x]),
+                residual[y, x] + put_back * p,
+                planes[field.VARIANCE_TO_FIT, y, x],
+            )
             total, m_p, m_c, m_d = total + w, m_p + w * p, m_c + w * c, m_d + w * d
             pp, pc, cc, pd, cd = pp + w * p * p, pc + w * p * c, cc + w * c * c, pd + w * p * d, cd + w * c * d
             misfit += w * p * min(planes[field.MISFIT, y, x], _LARGEST)
-            share += w * p * model / planes[field.VARIANCE, y, x]
+            share += w * p * (1 - planes[field.NOISE_VARIANCE, y, x] / variance)
+            blur += w * p * planes[field.FIELD_VARIANCE, y, x] / np.sqrt(variance)
             modulation += w * p * planes[field.MODULATION, y, x]
     speckle = pc / m_p
     pp, pc, cc = pp - m_p * m_p / total, pc - m_p * m_c / total, cc - m_c * m_c / total
     pd, cd = pd - m_p * m_d / total, cd - m_c * m_d / total
     beside = (pd * cc - cd * pc) / (pp * cc - pc * pc)
-    return misfit / m_p, speckle, share / m_p, modulation / m_p, beside
+    return misfit / m_p, speckle, share / m_p, modulation / m_p, blur / m_p, beside
 
 
 @kernel
 def _ring_range(
-    source: NDArray, residual: NDArray, weight: NDArray, ring: NDArray, scatter: float
-) -> tuple[float, float]:
-    lowest = highest = 0.0
+    source: NDArray, residual: NDArray, weight: NDArray, region: NDArray, ring: NDArray, scatter: float
+) -> tuple[float, float, float]:
+    lowest = highest = inside = 0.0
     for index in range(len(ring)):
         y, x = round(source[_Y]) + ring[index, 0], round(source[_X]) + ring[index, 1]
         if 0 <= y < len(weight) and 0 <= x < weight.shape[1] and weight[y, x] > 0:
             value = residual[y, x] / (
                 1 + 9 * scatter**2 / (weight[y, x] * source[_FLUX] ** 2)
             )  # noisy pixels count for less
-            lowest, highest = min(lowest, value), max(highest, value)
-    return lowest, highest
+            lowest, highest, inside = min(lowest, value), max(highest, value), inside + region[y, x]
+    return lowest, highest, inside / len(ring)
 
 
 @kernel
@@ -130,30 +129,30 @@ def describe(
     sources: NDArray,
     points: int,
     around: NDArray,
-    images: tuple[NDArray, NDArray, NDArray, NDArray, NDArray],
+    images: tuple[NDArray, ...],
     samples: tuple[NDArray, NDArray],
-    scene: tuple[float, float, float],
+    scene: tuple[float, ...],
     survey: tuple[float, float, float, float],
 ) -> NDArray:
     """A row of `NAMES` for each of `sources`, whose first `points` were subtracted and which have `around` them."""
-    intensity, planes, conditioning, residual, weight = images
-    scatter, probe_error, fwhm_px = scene
+    intensity, planes, conditioning, residual, weight, region = images
+    scatter, error_scale, map_share, fwhm_px, star_x_px, star_y_px = scene
     rows = np.empty((len(sources), len(NAMES)), np.float32)
     for index in range(len(sources)):
         source = sources[index]
         flux, size = source[_FLUX], abs(source[_FLUX])
         score, row, column = flux / source[_FLUX_ERROR], round(source[_Y]), round(source[_X])
         put_back, strength = flux if index < points else 0.0, max(abs(score), scatter)
-        misfit, speckle, share, modulation, beside = _core_means(
+        misfit, speckle, share, modulation, blur, beside = _core_means(
             source, put_back, planes, residual, weight, samples[0], fwhm_px
         )
-        hollow, ridge = _ring_range(source, residual, weight, samples[1], scatter)
+        hollow, ridge, inside = _ring_range(source, residual, weight, region, samples[1], scatter)
         values = (
             score / scatter,
             score / around[index, 0],
             source[psf_fit.BARE_SCORE] / scatter,
             source[psf_fit.FREE_SCORE] / scatter,
-            _log(score / np.sqrt(1 - share + 1e-6)),
+            _log(score / np.sqrt(max(1 - share, 1e-6))),
             _log(scatter),
             survey[0],
             survey[1],
@@ -176,13 +175,16 @@ def describe(
             1.0 * (index < points),
             _log(misfit),
             _log(flux / speckle),
-            _log(flux / speckle / probe_error / 100),
+            _log(blur),
             beside / flux,
             share,
             np.float64(conditioning[row, column]),
             _log(_flicker(intensity, row, column)),
             _log(modulation / 100),
-            _log(probe_error),
+            _log(error_scale),
+            map_share,
+            np.hypot(source[_X] - star_x_px, source[_Y] - star_y_px) / fwhm_px,
+            inside,
             fwhm_px,
         )
         for feature, value in enumerate(values):

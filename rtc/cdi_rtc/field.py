@@ -21,8 +21,8 @@ from cdi_rtc.noise import Noise
     MODEL_VARIANCE,
     MISFIT,  # chi-squared of the spare equations, per degree of freedom
     MODULATION,  # chi-squared that the field explains
-    VARIANCE,  # of the incoherent light: noise and model together
-    LIGHT_TO_FIT,  # the incoherent light, raised by what weights of 1 / VARIANCE take off: brighter pixels weigh less
+    VARIANCE_TO_FIT,  # noise and model together, the model's part raised for being alike across a PSF
+    LIGHT_TO_FIT,  # the incoherent light, raised by what weights of 1 / variance take off: brighter pixels weigh less
     COUPLING_REAL,  # Cov(E, incoherent light); filled only if there are planes for it
     COUPLING_IMAGINARY,
 ) = range(12)
@@ -174,7 +174,7 @@ def _add_residuals(work: NDArray, pair: NDArray, size: int, push: tuple, pull: t
 
 
 @inlined
-def _conclude(work: NDArray, size: int) -> None:
+def _conclude(work: NDArray, size: int, surplus: np.float32) -> None:
     """Each plane of the result takes the row of its own number."""
     for i in range(size):
         re, im, rr, ri, ii = _HALF * work[_RE, i], _HALF * work[_IM, i], work[_RR, i], work[_RI, i], work[_II, i]
@@ -188,8 +188,9 @@ def _conclude(work: NDArray, size: int) -> None:
         covariance = noisy * work[_SKEW, i] - (noisy * slope_re) ** 2 - (noisy * slope_im) ** 2  # with its own variance
         work[FIELD_REAL, i], work[FIELD_IMAGINARY, i], work[FIELD_VARIANCE, i] = re, im, trace
         work[INCOHERENT, i], work[NOISE_VARIANCE, i] = incoherent, noisy * variance
-        work[MODEL_VARIANCE, i], work[VARIANCE, i] = max(total - noisy * variance, _ZERO), total
-        work[LIGHT_TO_FIT, i] = incoherent + covariance / total
+        to_fit = total + surplus * (_ONE - noisy) * variance
+        work[MODEL_VARIANCE, i], work[VARIANCE_TO_FIT, i] = max(total - noisy * variance, _ZERO), to_fit
+        work[LIGHT_TO_FIT, i] = incoherent + covariance / to_fit
         work[MISFIT, i], work[MODULATION, i] = spare, work[_MODULATION, i]
         work[COUPLING_REAL, i], work[COUPLING_IMAGINARY, i] = -_HALF * slope_re, -_HALF * slope_im
 
@@ -201,7 +202,9 @@ def _state(intensity: NDArray, probes: NDArray, variances: NDArray, state: int, 
 
 
 @kernel
-def _solve(intensity: NDArray, probes: NDArray, variances: NDArray, errors: NDArray, out: NDArray) -> None:
+def _solve(
+    intensity: NDArray, probes: NDArray, variances: NDArray, errors: NDArray, surplus: np.float32, out: NDArray
+) -> None:
     """A chunk of pixels and a pair of states at a time, so that each loop vectorises and its sums stay in cache."""
     pairs, pixels = len(intensity) // 2, intensity.shape[1]
     work, kept = np.empty((_ROWS, _CHUNK), np.float32), np.empty((pairs, 6, _CHUNK), np.float32)
@@ -224,7 +227,7 @@ def _solve(intensity: NDArray, probes: NDArray, variances: NDArray, errors: NDAr
         for pair in range(pairs):
             push = _state(intensity, probes, variances, 2 * pair + 1, start)
             _add_residuals(work, kept[pair], size, push, _state(intensity, probes, variances, 2 * pair + 2, start))
-        _conclude(work, size)
+        _conclude(work, size, surplus)
         for plane in range(len(out)):
             result = out[plane, start:]
             for i in range(size):
@@ -244,14 +247,20 @@ def solve_field(
     return solve_with(intensity, probes, variance_table(noise, floors), errors, out)
 
 
-def solve_with(intensity: NDArray, probes: NDArray, variances: NDArray, errors: NDArray, out: NDArray) -> NDArray:
-    """`solve_field` for the loop, which keeps its `variance_table` and its float32 image of probe errors."""
+def solve_with(
+    intensity: NDArray, probes: NDArray, variances: NDArray, errors: NDArray, out: NDArray, error_scale: float = 1.0
+) -> NDArray:
+    """`solve_field` for the loop, which keeps its `variance_table` and its float32 image of probe errors.
+
+    To a fit of the PSF, those errors count `error_scale` times.
+    """
     states = len(intensity)
     _solve(
         intensity.reshape(states, -1),
         probes.reshape(states, 2, -1),
         variances,
         errors.ravel(),
+        np.float32(error_scale**2 - 1),
         out.reshape(len(out), -1),
     )
     return out

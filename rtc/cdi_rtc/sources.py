@@ -12,10 +12,10 @@ from cdi_rtc.psf_tables import psf_tables
 
 MAX_POINTS = 128
 """The most sources that are subtracted from one map."""
+SIGNIFICANT = 4.5
+"""The score, over the scatter, from which a point's rings could lift noise to a planet."""
 
 _ROUNDS = 6
-_SIGNIFICANT = 4.5  # times the scatter; the rings of a fainter point lift no noise to a planet
-_NOISE_ALONE = (0.85, 1.3)  # the scatter of such a map
 _FAINT_PEAKS = 8
 _SPIKE_SIGMAS = np.float32(3)
 _NO_PLACES = np.empty((0, 2))
@@ -48,9 +48,8 @@ def _lay_out(image: NDArray, variance: NDArray, border: int, spread: np.float32,
 class SourceFinder:
     """Works on maps that cover `window`; positions count from the window's corner."""
 
-    def __init__(self, instrument: Instrument, window: Window, in_rough_map: float = _SIGNIFICANT) -> None:
-        """Where more than noise scatters the map, a point must score `in_rough_map` to be subtracted."""
-        self._in_rough_map = in_rough_map
+    def __init__(self, instrument: Instrument, window: Window) -> None:
+        self.fwhm_px = instrument.fwhm_px
         region = instrument.region[window]
         self._tables = psf_tables(instrument, region.shape)
         border = self._tables.border_px
@@ -69,18 +68,19 @@ class SourceFinder:
         self.points = 0
         """How many of the last table's first rows were subtracted. They may lie outside the region."""
 
-    def find(self, image: NDArray, variance: NDArray, places: NDArray = _NO_PLACES) -> NDArray:
+    def find(
+        self, image: NDArray, variance: NDArray, places: NDArray = _NO_PLACES, significant: float = SIGNIFICANT
+    ) -> NDArray:
         """A table with the columns of `psf_fit`: subtracted points, then lesser peaks, then `places` (x, y) as given.
 
         The maps are float32 and NaN where unmeasured. Errors in the table are what `variance` implies: multiply them
-        by `filter.scatter`. The next call overwrites the table.
+        by `filter.scatter`. The next call overwrites the table. Points that score `significant` are subtracted.
         """
         canvas, tables, table = self._canvas, self._tables, self._table
         _lay_out(image, variance, self._border, self._spread, canvas)
         peaks, count = self.filter.peaks(self._residual_rows, self._weight_rows), 0
         for _ in range(_ROUNDS):
-            before, scatter = count, self.filter.scatter
-            levels = scatter, _SIGNIFICANT if _NOISE_ALONE[0] < scatter < _NOISE_ALONE[1] else self._in_rough_map
+            before, levels = count, (self.filter.scatter, significant)
             count = peeling.subtract_points(canvas, tables, peaks, self.reach, levels, table[:MAX_POINTS], count)
             if count == before:
                 break

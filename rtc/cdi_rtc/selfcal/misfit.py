@@ -21,7 +21,7 @@ def _quantile(values: NDArray, share: float = 0.5) -> float:
 def _model_share(planes: NDArray) -> NDArray:
     """The probe error's share of the variance, before any allowance for a poor fit."""
     noise, allowance = planes[field.NOISE_VARIANCE], np.maximum(planes[field.MISFIT] / field.TOLERATED_MISFIT, 1)
-    return 1 - allowance * (noise / planes[field.VARIANCE])
+    return 1 - allowance * (noise / (noise + planes[field.MODEL_VARIANCE]))
 
 
 def typical_misfit(pixels: NDArray, states: int) -> tuple[float, float]:

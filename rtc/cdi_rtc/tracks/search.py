@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cdi_rtc import psf_fit
-from cdi_rtc.jit import kernel
+from cdi_rtc.score_noise import score_noise
 from cdi_rtc.sources import SourceFinder
 from cdi_rtc.tracks import significance
 from cdi_rtc.tracks.grid import Grid
@@ -21,8 +21,6 @@ _FIRST_MODEL_SCALE = 1.0
 # Model errors reach this much further than normal ones of the same spread: once averaged out, and while they repeat.
 _TAILS = 2.5, 3.3
 _USUAL_SPREAD = 1.2  # of the score around a place, by chance
-_MOST_SAMPLES = 500
-_LEAST_SAMPLES = 12
 
 
 class Source(NamedTuple):
@@ -35,44 +33,6 @@ class Source(NamedTuple):
     planet_like: bool = False
 
 
-@kernel
-def _shares(
-    noise: NDArray, model: NDArray, variance: NDArray, kept: NDArray, block: int, taps: NDArray
-) -> tuple[NDArray, NDArray, NDArray]:
-    """For each block: the score's variance from noise, that from the model at a scale of 1, and whether the weights
-    `kept` by the finder are untouched by the sources that it subtracted."""
-    height, width, reach = -(-len(noise) // block), -(-noise.shape[1] // block), len(taps) // 2
-    row_length = width + 2 * reach
-    parts, clear = np.zeros((3, (height + 2 * reach) * row_length), np.float32), np.zeros((height, width), np.bool_)
-    for row in range(height):
-        for column in range(width):
-            y, x, here = row * block, column * block, (row + reach) * row_length + column + reach
-            weight = 1 / np.float64(variance[y, x])
-            if weight > 0:
-                parts[0, here], parts[1, here], parts[2, here] = (
-                    weight,
-                    weight**2 * noise[y, x],
-                    weight**2 * model[y, x],
-                )
-                clear[row, column] = kept[y, x] > 0.8 * weight
-    for part in parts:
-        for step in (1, row_length):  # each pass also moves the image by `reach`, which undoes the padding
-            source = part.copy()
-            part[:] = 0
-            for tap in range(len(taps)):
-                moved, factor = source[tap * step :], taps[tap]
-                for i in range(len(moved)):
-                    part[i] += factor * moved[i]
-    shares = np.zeros((2, height, width), np.float32)
-    for row in range(height):
-        for column in range(width):
-            here = row * row_length + column
-            total = parts[0, here]
-            if total > 0:
-                shares[0, row, column], shares[1, row, column] = parts[1, here] / total, parts[2, here] / total
-    return shares[0], shares[1], clear
-
-
 class Search:
     def __init__(self, grid: Grid, false_tracks: float) -> None:
         self._grid, self._false_tracks = grid, false_tracks
@@ -80,7 +40,6 @@ class Search:
         self._finder = SourceFinder(grid.instrument, (slice(0, None), slice(0, None)))
         self._likeness = Likeness(grid)
         block = self._block_px = self._finder.filter.block_px
-        self._taps = (0.5 ** (8 * (np.arange(-2, 3) * block / self._fwhm_px) ** 2)).astype(np.float32)  # squared PSF
         y, x = np.indices(grid.swept[::block, ::block].shape) * block + (block - 1) / 2
         self._radius_lod = np.abs(x + 1j * y - grid.star) / grid.instrument.sampling_px
         self.clear()
@@ -94,14 +53,11 @@ class Search:
         light, noise, model = means(sums)
         variance = noise + np.float32(self.model_scale**2) * model
         table = self._finder.find(light, variance)
-        scores, errors = self._finder.filter.maps()
-        noise, model, clear = _shares(noise, model, variance, self._finder.weight, self._block_px, self._taps)
-        usable = self._grid.swept[:: self._block_px, :: self._block_px] & (errors < np.inf) & (noise > 0)
-        samples = self._samples(usable & clear, usable)
-        if len(samples) < _LEAST_SAMPLES:
+        if (measured := score_noise(self._finder, noise, model, variance, self._grid.swept)) is None:
             self._depth = None
             return []
-        likeliest, self.model_scale = significance.model_scale(*(each.flat[samples] for each in (scores, noise, model)))
+        noise, model, usable, likeliest, self.model_scale = measured
+        errors = self._finder.filter.maps()[1]
         threshold = significance.threshold(self._false_tracks, self._grid.swept.sum() / self._fwhm_px**2, cycles)
         spread = np.sqrt(noise + self.model_scale**2 * model)
         tails = float(np.interp(likeliest, (0.2, 1), _TAILS))
@@ -128,12 +84,6 @@ class Search:
         for name, values in zip(("separation_lod", "sigma", "limit"), self._depth, strict=True):
             curve[name] = values[np.lexsort((values, annulus))][middles]
         return curve
-
-    def _samples(self, preferred: NDArray, usable: NDArray) -> NDArray:
-        """Flat indices of blocks about a resolution element apart."""
-        blocks = np.flatnonzero(preferred if 4 * preferred.sum() > usable.sum() else usable)
-        count = min(int(len(blocks) * (self._block_px / self._fwhm_px) ** 2), _MOST_SAMPLES)
-        return blocks[np.linspace(0, len(blocks) - 1, count).astype(int)]
 
     def _measure(self, row: list[float], spread: float, needed: float) -> Source | None:
         """`spread` and `needed` are the score's true error at this place, and the score that starts a track."""
