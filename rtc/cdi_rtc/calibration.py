@@ -10,16 +10,15 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from cdi_rtc import field
-from cdi_rtc.estimator import MARGIN_FWHM, MODEL_ERROR, Calibration, modelled_fields, search_window, usual_error_scale
+from cdi_rtc.estimator import MARGIN_FWHM, MODEL_ERROR, Calibration, modelled_fields, search_window
 from cdi_rtc.instrument import Instrument
 from cdi_rtc.noise import measured_noise, stated_noise
-from cdi_rtc.score_noise import score_noise
 from cdi_rtc.selfcal.correction import Correction
 from cdi_rtc.selfcal.equations import Equations
 from cdi_rtc.selfcal.misfit import error_pattern, robust_variance, typical_misfit
 from cdi_rtc.selfcal.prior import Prior
 from cdi_rtc.selfcal.report import describe_probes
-from cdi_rtc.sources import SourceFinder
+from cdi_rtc.selfcal.whole_map import Cycle, WholeMap
 
 __all__ = ["Calibration", "Calibrator"]
 
@@ -34,7 +33,6 @@ _SETTLED = 0.85  # a step that leaves more than this of the error was the last b
 _PRIOR_UPDATES = {1: 2, 2: 1, 3: 1}  # by step: not from the first, rough one, nor so late that none follows
 _MARGIN_ROOT = 0.5  # of the weight of pixels beside the region, without which its corners are extrapolated
 _MEMORY = 0.55  # of earlier equations, for each new frame of a state, while the calibration still fits
-_SKY_ERROR = 0.1
 _FEW_PHOTONS = 10
 
 
@@ -42,15 +40,11 @@ class Calibrator:
     def __init__(self, instrument: Instrument) -> None:
         window = search_window(instrument)
         fields, region = modelled_fields(instrument, window), instrument.region[window]
-        self._instrument, self._usual_scale = instrument, usual_error_scale(instrument)
-        self._finder = SourceFinder(instrument, window)
-        self._stride = max(
-            int(instrument.sampling_px / _SAMPLES_PER_LOD),
-            int(np.sqrt(max(region.sum(), region.size / 2) / _MOST_PIXELS)),
-            1,
-        )
+        self._instrument, self._whole_map = instrument, WholeMap(instrument, window)
+        excess = max(region.sum(), region.size / 2) / _MOST_PIXELS
+        self._stride = int(max(instrument.sampling_px / _SAMPLES_PER_LOD, np.sqrt(excess), 1))
         self._thinned = (..., slice(None, None, self._stride), slice(None, None, self._stride))
-        self._used = self._finder.reach[self._thinned]
+        self._used = self._whole_map.reach[self._thinned]
         near = ndimage.distance_transform_edt(~region)[self._thinned] < MARGIN_FWHM * instrument.fwhm_px
         self._roots = np.where(self._used, 1, _MARGIN_ROOT * near)
         self._floors = field.error_floors(fields, region)
@@ -65,7 +59,7 @@ class Calibrator:
         self._remembered: tuple[NDArray, NDArray] | None = None
 
     def update(self, intensity: NDArray, light: NDArray, frame_count: NDArray) -> Calibration:
-        """Take one more cycle, as the arrays of `Exposures` over `search_window`."""
+        """Take one more cycle, or a mean of several, as the arrays of `Exposures` over `search_window`."""
         noise = stated_noise(self._instrument.camera) or measured_noise(intensity, light, frame_count)
         self._intensity, self._noise = intensity, noise.of_states(light, frame_count)
         self._sampled = np.ascontiguousarray(intensity[self._thinned])
@@ -77,9 +71,9 @@ class Calibrator:
         fields, _ = self._correction.apply(self._coefficients)
         model, seen = self._correction.fields[self._thinned], fields[self._thinned]
         step_lod = self._stride / self._instrument.sampling_px
-        probes, errors = field.probe_planes(fields), self._error_map(seen, planes)
-        described, scale = describe_probes(model, seen, self._used, step_lod), self._error_scale(probes, errors)
-        return Calibration(probes, np.array(noise), np.array([self._error]), errors, *described, np.array([scale]))
+        cycle, described = self._at_every_pixel(fields, planes), describe_probes(model, seen, self._used, step_lod)
+        error, scale = np.array([[self._error], [self._whole_map.error_scale(cycle)]])
+        return Calibration(cycle.probes, np.array(noise), error, cycle.errors, *described, scale)
 
     def _fit(self, fields: NDArray, planes: NDArray, memory: float) -> NDArray:
         misfit, _ = self._misfit(planes)
@@ -94,7 +88,7 @@ class Calibrator:
         for step in range(_MOST_STEPS):
             last = settled or step == _MOST_STEPS - 1
             if last or step == 2:
-                self._find_sky(fields, planes)
+                self._find_sky(planes)
             matrix, gradient = self._normal_equations(fields, planes)
             self._remembered = (matrix + past[0], gradient + matrix @ self._coefficients + past[1])
             found = self._prior.most_probable(*self._remembered, _PRIOR_UPDATES.get(step + following, 0))
@@ -139,37 +133,16 @@ class Calibrator:
         height, width = self._intensity.shape[1:]
         return errors.repeat(self._stride, 0).repeat(self._stride, 1)[:height, :width].copy()
 
-    def _search(self, probes: NDArray, errors: NDArray, error_scale: float) -> NDArray:
-        """Solve at every pixel, and leave the sources in the finder."""
-        planes, variances = (
-            np.empty((field.PLANES, *errors.shape), np.float32),
+    def _at_every_pixel(self, corrected: NDArray, planes: NDArray) -> Cycle:
+        errors, variances = (
+            self._error_map(corrected[self._thinned], planes),
             field.variance_table(self._noise, self._floors),
         )
-        field.solve_with(self._intensity, probes, variances, errors, planes, error_scale)
-        self._finder.find(planes[field.LIGHT_TO_FIT], planes[field.VARIANCE_TO_FIT])
-        return planes
+        return Cycle(self._intensity, field.probe_planes(corrected), variances, errors)
 
-    def _error_scale(self, probes: NDArray, errors: NDArray) -> float:
-        planes = self._search(probes, errors, self._usual_scale)
-        variance, at_a_pixel = (
-            planes[field.VARIANCE_TO_FIT],
-            planes[field.NOISE_VARIANCE] + planes[field.MODEL_VARIANCE],
-        )
-        model = (variance - at_a_pixel).clip(0) / np.float32(self._usual_scale**2 - 1)
-        measured = score_noise(
-            self._finder,
-            np.maximum(at_a_pixel - model, planes[field.NOISE_VARIANCE]),
-            model,
-            variance,
-            self._finder.reach,
-        )
-        return max(measured.likeliest_scale, 1.0) if measured else self._usual_scale
-
-    def _find_sky(self, fields: NDArray, planes: NDArray) -> None:
-        probes = field.probe_planes(self._correction.apply(self._coefficients)[0])
-        planes = self._search(probes, self._error_map(fields, planes), 1.0)
-        self._sky = np.nan_to_num(planes[field.LIGHT_TO_FIT] - self._finder.residual)[self._thinned]
-        self._sky_variance = (_SKY_ERROR * self._finder.wing_light[self._thinned]) ** 2
+    def _find_sky(self, planes: NDArray) -> None:
+        cycle = self._at_every_pixel(self._correction.apply(self._coefficients)[0], planes)
+        self._sky, self._sky_variance = (image[self._thinned] for image in self._whole_map.points(cycle))
 
     def _normal_equations(self, fields: NDArray, planes: NDArray) -> tuple[NDArray, NDArray]:
         usable = (self._roots > 0) & np.isfinite(planes[field.INCOHERENT])

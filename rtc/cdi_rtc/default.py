@@ -24,6 +24,7 @@ _ROUGH_SHARE = 0.5  # of a map's variance, from errors in the probes
 _IN_ROUGH_MAP = 8.0  # a score; with their neighbours subtracted, lesser blemishes would look like lone points
 _LEAST_OVER_WINGS = -0.4  # log; `WINGS` is several times what a brighter source's rings are seen to leave
 _LEAST_COVERAGE = 0.5
+_BY_CHANCE = 1.0  # sigmas
 _SCALE_ERROR = 0.005  # of a contrast: no PSF is known better
 _SURELY_INCOHERENT = 10.0  # a score at which light is no speckle, even if it is no point either
 _RANGE_MARGIN = 0.25  # of the span that a feature had in training
@@ -81,7 +82,11 @@ def _report(
         row.x_err_px = min(spread * source[psf_fit.X_ERROR_PX], 1e3)
         row.y_err_px = min(spread * source[psf_fit.Y_ERROR_PX], 1e3)
         row.contrast, row.p_planet = source[psf_fit.FLUX], 1 / (1 + np.exp(-slope * margins[index] - intercept))
-        row.contrast_err = np.hypot(spread * source[psf_fit.FLUX_ERROR], _SCALE_ERROR * row.contrast)
+        misshapen = max(
+            source[psf_fit.WIDENING] ** 2 - (_BY_CHANCE * spread) ** 2, 0
+        )  # a wider PSF fits as a brighter one
+        fitted_err = np.sqrt(spread**2 + misshapen) * source[psf_fit.FLUX_ERROR]
+        row.contrast_err = np.hypot(fitted_err, _SCALE_ERROR * row.contrast)
         row.snr = row.contrast / row.contrast_err
         unknown = seen[_CONDITIONING] < field.BLIND or source[psf_fit.COVERAGE] < _LEAST_COVERAGE
         for feature in range(len(seen)):

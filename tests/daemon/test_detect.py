@@ -83,15 +83,13 @@ def test_independent_scenes_give_the_same_rows_on_any_cores_and_in_any_company(t
     assert [row[1:] for row in alone] == [row[1:] for row in tables[0] if row.startswith("5,")]
 
 
-def test_a_long_sequence_is_as_deep_on_two_cores_as_on_one(simulated, planet):
+def test_a_mislabelled_cycle_late_in_a_sequence_spoils_no_other(simulated, planet):
     bench = Bench(simulated[0].description)
     frames = np.array([bench.cycle() for _ in range(48)])
     frames[41] = frames[41][[0, 2, 1, 3, 4, 5, 6]]
-    one, two = (notebook.detect(frames, bench.instrument, cores=cores) for cores in (1, 2))
-    assert list(one.faults) == list(two.faults) == [41]
-    assert two.planets["cycle"].tolist() == one.planets["cycle"].tolist()
-    assert (abs(two.planets["contrast"] - one.planets["contrast"]) < one.planets["contrast_err"]).all()
-    assert np.nanmedian(two.contrast_curve["limit"] / one.contrast_curve["limit"]) == pytest.approx(1, abs=0.1)
+    result = notebook.detect(frames, bench.instrument)
+    assert list(result.faults) == [41]
+    assert result.planets["cycle"].tolist() == [cycle for cycle in range(48) if cycle != 41]
 
 
 def test_maps_tracks_regions_and_calibration_agree_with_the_truth(tmp_path, simulated, planet):

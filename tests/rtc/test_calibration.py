@@ -28,6 +28,20 @@ def test_it_removes_what_a_wrong_model_leaves_of_the_speckles():
     assert residual(bench.instrument, frames) < residual(bench.instrument, frames, self_calibration=False) / 20
 
 
+def test_it_fits_the_ripples_of_a_displaced_mirror():
+    bench = small_bench(1e13, errors={"mirror_shift": (0.2, -0.1)})
+    frames = frames_with(bench)
+    assert residual(bench.instrument, frames) < 3e-4 * np.median(frames[0][bench.instrument.region]) / 1e13
+
+
+def test_the_score_of_a_map_that_probe_errors_dominate_has_a_scatter_of_1():
+    bench = small_bench(1e13, errors=WRONG | {"downstream_nm": 10})
+    pipeline, _ = calibrated(bench.instrument, frames_with(bench))
+    seen = dict(zip(pipeline.detector.feature_names, pipeline.detector.features()[0], strict=True))
+    assert 10 ** seen["map_scatter"] == pytest.approx(1, abs=0.25)
+    assert seen["map_model_share"] > 0.9
+
+
 def test_it_learns_the_even_part_that_a_linear_model_lacks():
     bench = small_bench(1e11, probes={"amplitude_nm": 40})
     odd = (bench.instrument.fields[0::2] - bench.instrument.fields[1::2]) / 2

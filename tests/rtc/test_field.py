@@ -56,6 +56,17 @@ def test_photon_noise_is_as_stated_and_leaves_no_bias(peak_e):
     assert np.nanmean(planes[field.MISFIT]) == pytest.approx(1, abs=0.05)
 
 
+def test_the_light_to_fit_has_no_bias_under_weights_of_its_own_variance():
+    rng, peak_e = np.random.default_rng(1), 1e7
+    electric, changes = 2e-3 * complex_normal(rng, (200, 200)), 4e-3 * complex_normal(rng, (6, 200, 200))
+    counts = rng.poisson(frames(electric, changes) * peak_e) + rng.normal(size=(7, 200, 200))
+    planes = solve(counts / peak_e, changes, Noise(1 / peak_e, 1 / peak_e**2)).astype(float)
+    weight = 1 / planes[field.VARIANCE_TO_FIT]
+    plain, to_fit = np.nansum(weight * planes[[field.INCOHERENT, field.LIGHT_TO_FIT]], (1, 2)) / np.nansum(weight)
+    assert plain * peak_e < -0.5
+    assert abs(to_fit) * peak_e < 0.2
+
+
 def test_probes_that_measure_one_part_of_the_field_give_no_solution():
     changes = 1e-3 * np.array([1, -1, 2, -2])[:, None, None] * np.full((4, 3, 3), 1 + 1j)
     assert np.isnan(solve(frames(1e-3, changes), changes)[field.INCOHERENT]).all()

@@ -47,6 +47,16 @@ def test_errors_are_the_scatter_of_repeated_fits():
     np.testing.assert_allclose(pulls.mean(0), 0, atol=0.2)
 
 
+@pytest.mark.parametrize("level", [-30, -1, 1, 30])
+def test_a_background_is_fitted_where_it_shows_and_costs_nothing_elsewhere(level):
+    finder, image = SourceFinder(INSTRUMENT, WHOLE), image_of((45.3, 20.7, 20))
+    bare, raised = (finder.find(image + np.float32(each), UNIT_VARIANCE)[0].copy() for each in (0, level))
+    assert bare[psf_fit.BACKGROUND] == 0
+    assert raised[psf_fit.BACKGROUND] == pytest.approx(level, abs=0.3)
+    assert raised[psf_fit.FLUX] == pytest.approx(20, abs=1.5)
+    assert raised[psf_fit.FLUX_ERROR] > 1.05 * bare[psf_fit.FLUX_ERROR]
+
+
 def test_hot_pixels_streaks_and_holes_make_no_source_and_hide_none():
     finder, image = SourceFinder(INSTRUMENT, WHOLE), image_of((45.3, 20.7, 50))
     image[40, 20], image[15, 12:15], image[21, 46] = 1e4, 300, np.nan

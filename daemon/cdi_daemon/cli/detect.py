@@ -27,7 +27,7 @@ def command(
     independent: Annotated[
         bool, Option("--independent", help="The cycles are unrelated scenes: carry nothing from one to the next.")
     ] = False,
-    cores: Annotated[int | None, Option(min=1, help="The most to use. Default: 4, or 8 if --independent.")] = None,
+    cores: Annotated[int | None, Option(min=1, help="The most that --independent scenes use. Default: 8.")] = None,
     model: Annotated[Path | None, Option(help="A model file, in place of the shipped one.")] = None,
     method: Annotated[Literal["default", "epicx"] | None, Option(help="By default, the model's own.")] = None,
     false_planets_per_cycle: Annotated[
