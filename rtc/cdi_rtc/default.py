@@ -127,9 +127,11 @@ class DefaultDetector:
         self._dao = DaoFinder(self.estimator.region.shape, instrument.fwhm_px)
         self._consistency = Consistency(self.estimator)
         self._samples = features.core_samples(instrument.fwhm_px)
+        estimated = self.estimator.planes, self.estimator.conditioning, self.estimator.region
+        self._images = self.exposures.intensity, *estimated, self._finder.residual, self._finder.weight
         self._ghosts = np.array(settings.ghosts, float).reshape(-1, 3)
         self._corner_px = float(window[1].start), float(window[0].start)
-        self._star_px = instrument.star_x_px - self._corner_px[0], instrument.star_y_px - self._corner_px[1]
+        self._star_px = float(instrument.star_x_px - window[1].start), float(instrument.star_y_px - window[0].start)
         self._threshold = np.nan
         self._calibration_fault: str | None = None
         if model is not None:
@@ -154,37 +156,23 @@ class DefaultDetector:
             self._speckles = _brightest(self._dao.find(self.exposures.intensity[0]), self.estimator.region)
 
     def detect(self) -> NDArray:
-        estimator, finder = self.estimator, self._finder
-        planes = estimator.solve(self.exposures)
+        finder, planes = self._finder, self.estimator.solve(self.exposures)
         self.fault = self._calibration_fault or self._consistency.fault()
-        model_share = self._consistency.model_share
-        significant = _IN_ROUGH_MAP if model_share > _ROUGH_SHARE else SIGNIFICANT
+        significant = _IN_ROUGH_MAP if self._consistency.model_share > _ROUGH_SHARE else SIGNIFICANT
         found = finder.find(planes[field.LIGHT_TO_FIT], planes[field.VARIANCE_TO_FIT], self._speckles, significant)
         sources, points = _in_reach(found, finder.points, finder.reach)
-        scatter, error_scale = finder.filter.scatter, estimator.calibration.error_scale.item()
-        images = (
-            self.exposures.intensity,
-            planes,
-            estimator.conditioning,
-            finder.residual,
-            finder.weight,
-            estimator.region,
-        )
-        survey, around = finder.filter.survey(), finder.filter.surroundings(sources)
-        self._described = features.describe(
-            sources,
-            points,
-            around,
-            images,
-            self._samples,
-            (scatter, error_scale, model_share, self._fwhm_px, *self._star_px),
-            survey,
-        )
+        self._described = self._describe(sources, points)
         margins = self._margins(self._described)
         rows = np.empty(len(sources), CANDIDATE)
-        scene = (*self._corner_px, scatter, np.nan if self.fault else self._threshold, *self._to_log_odds)
+        scene = (*self._corner_px, finder.filter.scatter, np.nan if self.fault else self._threshold, *self._to_log_odds)
         _report(rows, sources, self._described, margins, self._bounds, self._ghosts, scene)
         return rows
+
+    def _describe(self, sources: NDArray, points: int) -> NDArray:
+        search, error_scale = self._finder.filter, self.estimator.calibration.error_scale.item()
+        scene = search.scatter, error_scale, self._consistency.model_share, self._fwhm_px, *self._star_px
+        around, opposite = search.surroundings(sources), search.opposite(sources, self._star_px)
+        return features.describe(sources, points, around, opposite, self._images, self._samples, scene, search.survey())
 
     def features(self) -> NDArray:
         return self._described

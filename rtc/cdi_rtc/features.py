@@ -19,6 +19,7 @@ MEANINGS = {
     "map_glow": "the whole map's smooth light, against the scatter",
     "deepest_near": "the most negative score nearby, over the candidate's",
     "highest_near": "the highest other score nearby, over the candidate's",
+    "twin": "the score across the star, over the candidate's: rings and model errors come in pairs",
     "glow": "the brightest smooth light nearby, against the scatter",
     "relative_glow": "smooth light nearby, over the candidate's score",
     "shape_misfit": "what the PSF leaves unexplained, per pixel (log)",
@@ -115,6 +116,16 @@ def _ring_range(
 
 
 @kernel
+def _twin(points: NDArray, source: NDArray, star_x_px: float, star_y_px: float, fwhm_px: float) -> float:
+    """The score of a subtracted point that faces `source` across the star."""
+    for other in range(len(points)):
+        dx, dy = points[other, _X] + source[_X] - 2 * star_x_px, points[other, _Y] + source[_Y] - 2 * star_y_px
+        if dx * dx + dy * dy < (0.7 * fwhm_px) ** 2:
+            return points[other, _FLUX] / points[other, _FLUX_ERROR]
+    return 0.0
+
+
+@kernel
 def _flicker(intensity: NDArray, row: int, column: int) -> float:
     total = squares = count = 0.0
     for state in range(len(intensity)):
@@ -129,13 +140,14 @@ def describe(
     sources: NDArray,
     points: int,
     around: NDArray,
+    opposite: NDArray,
     images: tuple[NDArray, ...],
     samples: tuple[NDArray, NDArray],
     scene: tuple[float, ...],
     survey: tuple[float, float, float, float],
 ) -> NDArray:
     """A row of `NAMES` for each of `sources`, whose first `points` were subtracted and which have `around` them."""
-    intensity, planes, conditioning, residual, weight, region = images
+    intensity, planes, conditioning, region, residual, weight = images
     scatter, error_scale, map_share, fwhm_px, star_x_px, star_y_px = scene
     rows = np.empty((len(sources), len(NAMES)), np.float32)
     for index in range(len(sources)):
@@ -160,6 +172,7 @@ def describe(
             survey[3],
             around[index, 1] / strength,
             around[index, 2] / strength,
+            max(opposite[index], _twin(sources[:points], source, star_x_px, star_y_px, fwhm_px)) / strength,
             around[index, 3] / scatter,
             around[index, 4] / strength,
             _log(source[psf_fit.LEFT_OVER] / scatter**2),

@@ -163,6 +163,19 @@ def _surroundings(work: NDArray, places: NDArray, block: int, ring: NDArray, pri
 
 
 @kernel
+def _opposite(score: NDArray, places: NDArray, centre_px: tuple[float, float], block: int) -> NDArray:
+    highest = np.empty(len(places))
+    for index in range(len(places)):
+        column = round((2 * centre_px[0] - places[index, 0] + 0.5) / block - 0.5) + _REACH
+        row = round((2 * centre_px[1] - places[index, 1] + 0.5) / block - 0.5) + _REACH
+        highest[index] = 0
+        for y in range(max(row - 1, _REACH), min(row + 2, len(score) - _REACH)):
+            for x in range(max(column - 1, _REACH), min(column + 2, score.shape[1] - _REACH)):
+                highest[index] = max(highest[index], score[y, x])
+    return highest
+
+
+@kernel
 def _survey(work: NDArray, inside: NDArray, scatter: float) -> tuple[float, float, float, float]:
     planes, unit = work.reshape(len(work), -1), np.float32(1 / scatter)
     scores, totals, weights = planes[_SCORE], planes[_TOTAL], planes[_WEIGHT]
@@ -219,6 +232,10 @@ class MatchedFilter:
     def survey(self) -> tuple[float, float, float, float]:
         """Over the region, against the scatter: the score's mean, its upper and lower tails, and the smooth light."""
         return _survey(self._work, self._inside, self.scatter)
+
+    def opposite(self, places: NDArray, centre_px: tuple[float, float]) -> NDArray:
+        """The highest score within a block of each row's (x, y), mirrored through `centre_px`."""
+        return _opposite(self._score, places, centre_px, self.block_px)
 
     def maps(self) -> tuple[NDArray, NDArray]:
         """The last score and the flux error that the weights imply, one value a block."""

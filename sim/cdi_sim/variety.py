@@ -90,6 +90,12 @@ def _errors(rng: np.random.Generator, pairs: int) -> Changes:
     }
 
 
+def speckle_level(bench: Description) -> float:
+    """The rough contrast of its speckles."""
+    phase_rad = 2 * np.pi * bench.aberrations.phase_nm / bench.wavelength_nm
+    return (phase_rad**2 + bench.aberrations.amplitude**2) / (200 if bench.dark_hole else 500)
+
+
 def _light(rng: np.random.Generator, bench: Description) -> Changes:
     """Aberrations, then a camera and planets to suit their speckles."""
     waves = _log_uniform(rng, 5e-4, 1e-2) if bench.dark_hole else _log_uniform(rng, 3e-3, 6e-2)
@@ -101,7 +107,7 @@ def _light(rng: np.random.Generator, bench: Description) -> Changes:
         "amplitude_index": rng.uniform(1, 3),
         "knee_lod": _log_uniform(rng, 1, 8),
     }
-    speckles = ((2 * np.pi * waves) ** 2 + amplitude**2) / (200 if bench.dark_hole else 500)  # their rough contrast
+    speckles = speckle_level(vary(bench, aberrations=aberrations))
     electrons_per_count = _log_uniform(rng, 0.5, 8)
     camera = {
         "peak_counts": _log_uniform(rng, 10, 1e6) / speckles / electrons_per_count,

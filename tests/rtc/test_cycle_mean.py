@@ -35,7 +35,8 @@ def test_it_starts_afresh_once_used_and_when_the_speckles_change():
     mean.add(exposed(SPECKLES))
     mean.mark_used()
     for light, is_alike in (SPECKLES, True), (OTHER_SPECKLES, False):
-        assert mean.add(cycle := exposed(light)) == is_alike
+        cycle = exposed(light)
+        assert mean.add(cycle) == is_alike
         np.testing.assert_array_equal(mean.arrays[0], cycle.intensity)
 
 

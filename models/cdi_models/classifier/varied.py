@@ -11,20 +11,40 @@ from scipy import ndimage
 from cdi_models.classifier.scenes import SimulatedBatch, Split, spans
 from cdi_rtc.instrument import Instrument
 from cdi_sim.camera import expose
-from cdi_sim.description import Ring
+from cdi_sim.description import Description, Ring, vary
 from cdi_sim.injection import random_planets
 from cdi_sim.sky import PLANET, planet_light, ring_light
-from cdi_sim.variety import random_description
+from cdi_sim.variety import random_description, speckle_level
 
 # The share of benches, then of scenes, that have each blemish.
 _UNCALIBRATED, _NOISE_UNSTATED, _LINEAR_MODEL, _NO_UNPROBED_FRAME = 0.15, 0.12, 0.05, 0.04
 _OTHER_PSF, _SPIKES, _FLICKERING_SOURCE = 0.4, 0.25, 0.1
 _RING, _GLARE = 0.1, 0.12
+_WELL_SET_UP = 0.35
 _TRAINING_TAKES = 5  # of each speckle field: a further one costs a tenth of the first
 
 
 def _log_uniform(rng: np.random.Generator, low: float, high: float, size: int | None = None) -> Any:
     return np.exp(rng.uniform(np.log(low), np.log(high), size))
+
+
+def _well_set_up(bench: Description, rng: np.random.Generator) -> Description:
+    """Few random benches are limited by photons alone: too few to learn from how faint a planet may then be."""
+    return vary(
+        bench,
+        bandwidth=0,
+        probes={"amplitude_nm": bench.wavelength_nm * rng.uniform(0.15, 0.4)},
+        errors={
+            "downstream_nm": bench.errors.downstream_nm / 10,
+            "star_offset_px": (0, 0),
+            "mirror_shift": np.divide(bench.errors.mirror_shift, 4),
+        },
+        camera={
+            "peak_counts": _log_uniform(rng, 30, 3e4) / speckle_level(bench),
+            "electrons_per_count": 1,
+            "read_noise_e": _log_uniform(rng, 0.3, 3),
+        },
+    )
 
 
 def _other_psf(instrument: Instrument, rng: np.random.Generator) -> NDArray:
@@ -126,6 +146,8 @@ class Varied:
         for numbers in spans(scenes, self.scenes_per_bench):
             rng = np.random.default_rng([seed, numbers.start])
             description, calibrated = random_description(rng), rng.random() > _UNCALIBRATED
+            if split == Split.training and rng.random() < _WELL_SET_UP:
+                description = _well_set_up(description, rng)
             batches.append(VariedBatch(description, seed, numbers, calibrated, crowded=split == Split.training))
         return batches
 
