@@ -54,3 +54,11 @@ def test_impossible_conditions_are_refused():
         Conditions(wavelengths_nm=(1.6,))
     with pytest.raises(InputError, match="too many"):
         Conditions(frames=2000, size_px=512)
+
+
+def test_a_wide_band_draws_speckles_out_radially():
+    def radial_over_tangential(bandwidth):
+        strip = observed(bandwidth=bandwidth, coronagraph_leak=0).cube[0, 0, 24:41, :10]
+        return np.diff(strip, axis=1).std() / np.diff(strip, axis=0).std()
+
+    assert radial_over_tangential(0.25) < 0.6 * radial_over_tangential(0)

@@ -18,7 +18,7 @@ def command(
     frames: Annotated[int, typer.Option(min=8, max=2000, help="Unless --angles says.")] = 64,
     angles: Angles = None,
     wavelengths: Wavelengths = None,
-    planets: Annotated[int, typer.Option(min=0, max=50, help="In each sequence, at S/N 5 to 20.")] = 0,
+    planets: Annotated[int, typer.Option(min=0, max=50, help="In each sequence, at S/N 10 to 25.")] = 0,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Simulate ADI or ASDI sequences in varied conditions."""
@@ -47,6 +47,6 @@ def command(
         for index, path in enumerate(paths):
             rng = np.random.default_rng([seed, index])
             sequence = Sequence.of(*observe(random_conditions(rng, **fixed), rng))
-            write_sequence(path, *with_planets(sequence, planets, (5, 20), rng))
+            write_sequence(path, *with_planets(sequence, planets, (10, 25), rng))
             tick()
     print(f"{count} sequence(s) are in {output}")

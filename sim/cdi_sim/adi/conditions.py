@@ -17,6 +17,7 @@ class Conditions:
     frames: int = 64
     size_px: int = 96
     wavelengths_nm: tuple[float, ...] = (1593.0,)
+    bandwidth: float = 0.03  # of each channel, over its wavelength; it smears speckles away from the star
     sampling_px: float = 3.4  # pixels per lambda/D at the first wavelength
     rotation_deg: float = 40.0
     given_angles_deg: tuple[float, ...] | None = None  # one for each frame, in place of `rotation_deg`
@@ -26,6 +27,8 @@ class Conditions:
     slow_nm: float = 10.0  # drifts over the whole sequence
     fast_nm: float = 3.0  # quasi-static too, but renewed every `fast_lifetime` frames
     fast_lifetime: float = 4.0
+    jump_nm: float = 0.0  # drawn anew a few times, as when the adaptive optics lose the star and lock on again
+    waffle_nm: float = 0.0  # the pattern that their sensor cannot see; it comes in bursts, as four spots
     amplitude_error: float = 0.02
     asymmetry: float = 0.4  # changing errors of amplitude over those of phase; they spoil the speckles' symmetry
     atmosphere_nm: float = 70.0
@@ -76,5 +79,8 @@ def random_conditions(rng: np.random.Generator, **fixed: Any) -> Conditions:
         peak_photons=between(3e6, 3e8),
         background_noise=between(5e-7, 2e-5),
         sky_drift=between(0.1, 2),
+        jump_nm=between(0.5, 6),
+        waffle_nm=between(0.5, 10),
+        bandwidth=rng.uniform(0.02, 0.04 if len(fixed.get("wavelengths_nm", ())) > 1 else 0.25),
     )
     return replace(drawn, **fixed)

@@ -13,6 +13,8 @@ from scipy import fft
 from cdi_sim.adi.conditions import Conditions
 
 _PSF_RADIUS_LOD = 4
+_JUMPS = 4
+_WAFFLE_LOD = 5.5  # along x and y
 _CONTROL_RADIUS_LOD = 20  # the adaptive optics correct nothing beyond
 
 
@@ -38,18 +40,29 @@ def observe(conditions: Conditions, rng: np.random.Generator) -> Observation:
         sampling_px = conditions.sampling_px * wavelength_nm / conditions.wavelengths_nm[0]
         wavenumber = 2 * np.pi / wavelength_nm
         field = pupil * np.exp(1j * np.float32(wavenumber) * quasi_static_nm)
-        static = telescope.focus(telescope.occult(field), sampling_px, conditions.size_px)
-        turbulent = wavenumber * telescope.focus(
-            telescope.occult(1j * field * atmosphere_nm), sampling_px, conditions.size_px
-        )
+        static, turbulent = telescope.occult(field), wavenumber * telescope.occult(1j * field * atmosphere_nm)
+        band_px = _across_the_band(conditions, sampling_px)
+        speckles, flicker = np.zeros((2, conditions.frames, conditions.size_px, conditions.size_px), np.float32)
+        for each_px in band_px:
+            steady = telescope.focus(static, each_px, conditions.size_px)
+            speckles += abs(steady) ** 2 / len(band_px)
+            flicker += abs(steady + telescope.focus(turbulent, each_px, conditions.size_px)) ** 2 / len(band_px)
         halo = wavenumber**2 * telescope.halo(power, sampling_px, conditions.size_px)
-        flicker = (abs(static + turbulent) ** 2 - abs(static) ** 2 - halo) / np.sqrt(conditions.atmosphere_screens)
-        light = np.maximum(abs(static) ** 2 + halo + flicker, 0) * transmission[:, None, None]
+        flicker = (flicker - speckles - halo) / np.sqrt(conditions.atmosphere_screens)
+        light = np.maximum(speckles + halo + flicker, 0) * transmission[:, None, None]
         noise = np.sqrt(light / conditions.peak_photons + conditions.background_noise**2)
         light += noise * rng.standard_normal(light.shape, np.float32) + _sky(conditions, rng)
         cube.append(light.astype(np.float32))
-        psfs.append(abs(telescope.focus(telescope.pupil, sampling_px, telescope.psf_size_px)) ** 2)
+        psfs.append(
+            np.mean([abs(telescope.focus(telescope.pupil, px, telescope.psf_size_px)) ** 2 for px in band_px], 0)
+        )
     return Observation(np.array(cube), conditions.angles_deg, np.array(psfs), np.array(conditions.wavelengths_nm))
+
+
+def _across_the_band(conditions: Conditions, sampling_px: float) -> NDArray:
+    """Pixels per lambda/D at enough wavelengths to draw a speckle at the frame's edge out into an unbroken streak."""
+    count = int(conditions.bandwidth * conditions.size_px / sampling_px) + 1
+    return sampling_px * (1 + conditions.bandwidth * ((np.arange(count) + 0.5) / count - 0.5))
 
 
 class _Telescope:
@@ -113,7 +126,13 @@ def _quasi_static_nm(conditions: Conditions, telescope: _Telescope, rng: np.rand
     tip, tilt = conditions.jitter_lod * conditions.wavelengths_nm[0] * rng.standard_normal((2, count, 1, 1), np.float32)
     static = conditions.static_nm * telescope.power_law(-2.0, 1, rng).real
     pointing = tip * telescope.axis + tilt * telescope.axis[:, None]
-    return static + conditions.slow_nm * slow + conditions.fast_nm * fast + pointing
+    locks = telescope.power_law(-2.5, _JUMPS + 1, rng)[
+        np.sort(rng.integers(count, size=_JUMPS)).searchsorted(range(count))
+    ]
+    wave = np.cos(2 * np.pi * _WAFFLE_LOD * telescope.axis)
+    waffle = np.exp(0.7 * _drifting(rng.standard_normal((count, 1, 1), np.float32), 2)) * 2 * wave * wave[:, None]
+    changing = conditions.slow_nm * slow + conditions.fast_nm * fast + conditions.jump_nm * locks
+    return static + changing + conditions.waffle_nm * waffle + pointing
 
 
 def _atmosphere_power(conditions: Conditions, telescope: _Telescope, rng: np.random.Generator) -> NDArray:
