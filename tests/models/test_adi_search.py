@@ -41,6 +41,12 @@ def test_without_planets_the_score_is_a_unit_normal():
     assert np.nanmean(scores) == pytest.approx(0, abs=0.1) and np.nanstd(scores) == pytest.approx(1, abs=0.1)
 
 
+def test_fitting_a_peak_of_noise_does_not_raise_it():
+    empty, low = sequence(), replace(ONE, threshold=3)
+    table, highest = search(empty, low).candidates, np.nanmax(snr_map(empty, low))
+    assert len(table) and table["snr"].max() <= highest
+
+
 def test_planets_on_the_contrast_curve_come_out_near_five_sigma():
     curve, heights = search(sequence(), ONE).contrast_curve, []
     for x_px, y_px in (40, 28), (30, 12), (15, 42), (48, 16), (17, 23):
@@ -73,6 +79,21 @@ def test_a_short_sequence_shows_a_bright_planet_or_is_refused():
 def test_little_rotation_makes_no_planets_at_the_edge():
     result = search(replace(sequence(), angles_deg=np.linspace(-1, 1, 24)), ONE)
     assert not len(result.candidates) and np.nanmax(abs(result.snr)) < 5
+
+
+def test_drifting_speckles_leave_the_score_normal_when_the_field_turns_little():
+    fields = [replace(sequence(seed=seed), angles_deg=np.linspace(-1, 1, 24)) for seed in range(1, 5)]
+    scores = np.array([snr_map(field, ONE) for field in fields])
+    assert np.nanmean(scores**4) / np.nanvar(scores) ** 2 < 3.6  # 3 for a normal; over 4 by the rings' noise alone
+
+
+@pytest.mark.parametrize("contrast", [30, 3000])
+def test_a_companion_is_measured_and_the_limit_is_true_when_the_field_turns_little(contrast):
+    field = replace(sequence(), angles_deg=np.linspace(-5, 5, 24))
+    result = search(field.with_source(47, 41, contrast), ONE)
+    assert_found(result.candidates, [(47, 41, contrast)])
+    at_limit = field.with_source(38, 32, 5 * result.contrast_err[32, 38])
+    assert snr_map(at_limit, ONE)[32, 38] == pytest.approx(5, abs=2.5)
 
 
 def test_threads_change_nothing():

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -6,7 +8,9 @@ from scipy import ndimage
 
 from cdi_models.adi import gaussians, matrices, published
 from cdi_models.adi.calibration import FalseAlarms, Rings, peaks
+from cdi_models.adi.local_spectra import LocalSpectra, WindowedTransform
 from cdi_models.adi.patches import OVERLAP, Tiling, gather, scatter
+from cdi_models.adi.shared_modes import SharedModes
 from cdi_models.differential.geometry import offsets_from
 from cdi_rtc.psf import point_source
 from tests.support.sequences import blob
@@ -14,12 +18,11 @@ from tests.support.sequences import blob
 WEIGHTS = {1: 0.2, 2: 0.5, 4: 0.3}
 
 
-def test_inverse_and_determinant_agree_with_lapack():
+def test_the_inverse_agrees_with_lapack():
     rows = np.random.default_rng(0).standard_normal((3, 40, 30), np.float32)
     grams, ridges = rows @ rows.mT, np.float32([0.5, 1, 20])
     whole = grams + ridges[:, None, None] * np.eye(40)
     assert matrices.inverse(grams, ridges) == pytest.approx(np.linalg.inv(whole), abs=1e-4)
-    assert matrices.log_det(grams, ridges) == pytest.approx(np.linalg.slogdet(whole / ridges[:, None, None])[1], 1e-4)
 
 
 @pytest.mark.parametrize("samples", [24, 200])  # one for each form
@@ -37,14 +40,14 @@ def test_whitening_is_the_inverse_of_the_papers_shrunk_covariance(samples):
             shrunk = (1 - rho) * covariance + rho * np.diag(np.diag(covariance))
             expected[:, group] += weight * (1 - rho) * np.linalg.solve(shrunk, features[:, group].T).T
     orbit = features.reshape(1, samples, 4, 64).swapaxes(1, 2).astype(np.float32)
-    found = gaussians.whitened(orbit, samples, WEIGHTS, published.closed_form_ridge, gaussians.Algebra())
+    found = gaussians.whitened(orbit, samples, WEIGHTS, published.closed_form_ridge, matrices.inverse)
     assert found[0].swapaxes(0, 1).reshape(samples, 256) == pytest.approx(expected, abs=0.01)
 
 
 def test_both_forms_choose_the_same_ridge(monkeypatch):
     features = np.random.default_rng(2).standard_normal((2, 4, 96, 64), np.float32)
     features -= features.mean(axis=2, keepdims=True)
-    arguments = features, 96, WEIGHTS, gaussians.noise_floor_ridge, gaussians.Algebra()
+    arguments = features, 96, WEIGHTS, partial(gaussians.structure_ridge, 2.0), matrices.inverse
     woodbury = gaussians.whitened(*arguments)
     monkeypatch.setattr(gaussians, "_MOST_SAMPLES_FOR_WOODBURY", 0)
     assert gaussians.whitened(*arguments) == pytest.approx(woodbury, abs=0.01)
@@ -86,7 +89,7 @@ def test_the_published_a_map_is_the_psf_weighed_by_each_patch(scale_px):
             live = patch.any(axis=0)
             covariance = patch[:, live].T @ patch[:, live] / 16
             scale = np.sqrt(np.diag(covariance))
-            ridge = published.closed_form_ridge((covariance / scale / scale[:, None])[None], 16, None)
+            ridge = published.closed_form_ridge((covariance / scale / scale[:, None])[None], 16)
             expected += template[live] @ np.linalg.solve(covariance + ridge * np.diag(scale**2), template[live])
     assert published.information(residuals, tiling, {1: 1.0}, psf)[12, 19] == pytest.approx(expected / OVERLAP, 0.01)
 
@@ -103,3 +106,49 @@ def test_false_alarms_predict_the_peaks_of_other_maps():
     maps /= maps.std()
     counted = sum(len(peaks(each, 4, 3.5)[0]) for each in maps[10:])
     assert 50 * FalseAlarms.measure(list(maps[:10]), 4).expected(3.5) == pytest.approx(counted, rel=0.35)
+
+
+@settings(derandomize=True, max_examples=15, deadline=None)
+@given(st.integers(9, 60), st.integers(9, 60), st.floats(0, 1), st.floats(0, 1), st.floats(1.5, 9))
+def test_local_whitening_is_its_own_transpose(height, width, across, up, fwhm_px):
+    one, other = np.random.default_rng(7).standard_normal((2, 8, height, width), np.float32)
+    transform = WindowedTransform((height, width), complex(across * (width - 1), up * (height - 1)), fwhm_px)
+    whiten = LocalSpectra(one, transform, map)
+    assert np.vdot(whiten(one), other) == pytest.approx(np.vdot(one, whiten(other)), abs=0.01)
+
+
+def test_windows_add_up_to_a_well_sampled_image():
+    image = (blob((50, 70), 20.3, 31, 5) - blob((50, 70), 55, 12.6, 5))[None].astype(np.float32)
+    transform = WindowedTransform((50, 70), 40.3 + 17.8j, 4)
+    assert transform.inverse(transform.forward(image)) == pytest.approx(image, abs=0.02)
+
+
+def test_local_whitening_undoes_streaks_and_symmetry():
+    def likeness(images):
+        """Of neighbours along x less those along y, and of pixels across the star."""
+        mid, pairs = images[:, 8:-8, 8:-8], (images[:, 8:-8, 10:-6], images[:, 10:-6, 8:-8])
+        return (mid * (pairs[0] - pairs[1])).mean() / mid.var(), (mid * mid[:, ::-1, ::-1]).mean() / mid.var()
+
+    noise = ndimage.gaussian_filter(np.random.default_rng(8).standard_normal((40, 61, 61), np.float32), (0, 0.3, 1.0))
+    noise += 0.4 * noise[:, ::-1, ::-1]
+    whitened = LocalSpectra(noise, WindowedTransform((61, 61), 30 + 30j, 4), map)(noise)
+    before, after = (np.abs(likeness(ndimage.gaussian_filter(each, (0, 1, 1)))) for each in (noise, whitened))
+    assert (after < 0.5 * before).all()
+
+
+def test_a_patch_of_plain_noise_is_shrunk_far_more_than_one_with_a_changing_speckle():
+    noise = np.random.default_rng(9).standard_normal((1, 48, 64), np.float32)
+    speckled = noise + 5 * noise[..., :1] * blob((8, 8), 3, 4).ravel()
+    ridges = [
+        gaussians.structure_ridge(2.0, unit[0] @ unit[0].mT, 48)[0]
+        for unit, _ in (gaussians.standardised(each[None], 48) for each in (noise, speckled))
+    ]
+    assert ridges[0] > 10 and ridges[1] < 1
+
+
+def test_a_jump_that_all_pixels_share_is_suppressed():
+    rng, step = np.random.default_rng(10), np.sign(np.arange(20) - 9.5)[:, None, None]
+    images = (rng.normal(size=(2, 20, 30, 30)) + 10 * step * rng.normal(size=(30, 30))).astype(np.float32)
+    whitened = SharedModes(images)(images)
+    assert (whitened * step).mean(axis=1).std() < (images * step).mean(axis=1).std() / 10
+    assert np.diff(whitened[:, :10], axis=1).std() == pytest.approx(np.diff(images[:, :10], axis=1).std(), rel=0.2)

@@ -10,13 +10,13 @@ from cdi_models.adi.calibration import FalseAlarms, peaks
 from cdi_models.adi.fitting import Sources
 from cdi_models.adi.results import Result, candidate_table, contrast_curve
 from cdi_models.adi.search import SearchSettings, opened
-from cdi_models.adi.throughput import PROBE_SNR, probes, smooth_profile
+from cdi_models.adi.throughput import probes, smooth_profile
 from cdi_models.differential.geometry import offsets_from
 from cdi_models.differential.sequence import Sequence
 
 Reduction = Callable[[Sequence], NDArray]
 
-_GUESSED_THROUGHPUT = 0.5
+_PROBE_SNR, _GUESSED_THROUGHPUT = 5.0, 0.5
 _WIDTH_FWHM = 0.5  # a position's error times the S/N
 
 
@@ -42,7 +42,7 @@ def baseline_search(sequence: Sequence, reduce: Reduction, settings: SearchSetti
     with opened(sequence, settings) as sky:
         (snr, null), noise = baseline_maps(sequence, reduce)
     offsets, injected = probes(sky, snr, sky.offsets[peaks(snr, sky.fwhm_px, settings.threshold)][:3]), sequence
-    contrasts = PROBE_SNR * sky.at(noise, offsets) / sequence.psf.max(axis=(1, 2)).mean() / _GUESSED_THROUGHPUT
+    contrasts = _PROBE_SNR * sky.at(noise, offsets) / sequence.psf.max(axis=(1, 2)).mean() / _GUESSED_THROUGHPUT
     for at, contrast in zip((sequence.star + offsets).tolist(), contrasts, strict=True):
         injected = injected.with_source(at.real, at.imag, contrast * sky.spectrum)
     gained = sky.at(aperture_means(injected, reduce) - snr * noise, offsets) / contrasts

@@ -42,11 +42,15 @@ class _Secant:
 
     def __init__(self, slope: NDArray) -> None:
         self.slope, self._excess, self._sigmas = slope, np.zeros((len(slope), 1)), np.zeros(len(slope))
+        self._least_change = np.full(len(slope), 0.5)
 
     def step(self, excess: NDArray, sigmas: NDArray, others: NDArray) -> NDArray:
         """`excess` is (sources, parameters), and `sigmas` its size. It teaches nothing if the `others` were larger."""
         left = (excess * self._excess).sum(axis=1) / np.maximum((self._excess**2).sum(axis=1), 1e-300)
-        self.slope = self.slope * np.where(self._sigmas > _TOLERANCE_SIGMA, np.clip(1 - left, 0.5, 3), 1)
+        taught = self._sigmas > _TOLERANCE_SIGMA
+        self.slope = self.slope * np.where(taught, np.clip(1 - left, self._least_change, 3), 1)
+        # A bright source's excess saturates. Once past the root, steps must shrink faster than they grow again.
+        self._least_change[taught & (left < -0.3)] = 0.85
         self._excess, self._sigmas = excess, np.where(sigmas > 0.5 * others, sigmas, 0)
         return excess / self.slope[:, None]
 

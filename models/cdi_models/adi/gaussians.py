@@ -6,40 +6,29 @@ NumPy arrays and PyTorch tensors have in common: the search and the training run
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
-
-import numpy as np
-
-from cdi_models.adi import matrices
+from typing import Any
 
 Array = Any  # of NumPy or PyTorch
 
-_RIDGE_OVER_TYPICAL_EIGENVALUE = 0.5
-_LEAST_EIGENVALUE = 1e-3  # relative to the mean one; keeps single precision enough
+Ridge = Callable[[Array, int], Array]  # for each scatter matrix, given the number of samples
+Inverse = Callable[[Array, Array], Array]  # of each matrix plus its ridge: all that differs between the two libraries
+
+_CORRELATED_AREA_FWHM2 = 0.16  # of white noise, once `local_spectra` has cut it off at the diffraction limit
+_LEAST_STRUCTURE = 0.12
+_LEAST_RIDGE = 1e-3  # keeps single precision enough
 _MOST_SAMPLES_FOR_WOODBURY = 192
 
 
-class Algebra(NamedTuple):
-    """What differs between the two libraries. Both take matrices and the ridge to add to each."""
+def structure_ridge(fwhm_bins: float, scatter: Array, samples: int) -> Array:
+    """What chance puts into a correlation matrix, over what it holds beyond the correlation that the optics give.
 
-    inverse: Callable[[Array, Array], Array] = matrices.inverse
-    log_det: Callable[[Array, Array], Array] = matrices.log_det  # of (matrix + ridge) / ridge
-
-
-def noise_floor_ridge(scatter: Array, samples: int, algebra: Algebra) -> Array:
-    """A ridge in proportion to the geometric mean of the eigenvalues that are not zero.
-
-    A few bright modes, such as a changing halo, hardly move that mean. They do set the paper's shrinkage, which then
-    buries the faint modes that limit a detection.
+    So a patch of bright, changing speckles trusts its own covariance, and one of plain noise does not learn that noise.
     """
     features = scatter.diagonal(0, 1, 2).sum(axis=1).clip(min=1)
-    rank = features.clip(max=samples - 1)
-    least = _LEAST_EIGENVALUE * features / rank
-    log_sum = algebra.log_det(scatter, least)  # zero eigenvalues add nothing
-    return _RIDGE_OVER_TYPICAL_EIGENVALUE * least * np.e ** (log_sum / rank)
-
-
-Ridge = Callable[[Array, int, Algebra], Array]
+    chance = features / (samples - 1)
+    correlated = (scatter * scatter).sum(axis=(1, 2)) / features - chance
+    structure = (correlated / max(_CORRELATED_AREA_FWHM2 * fwhm_bins**2, 1) - 1).clip(min=0)
+    return (chance / (structure + _LEAST_STRUCTURE)).clip(min=_LEAST_RIDGE)
 
 
 def standardised(features: Array, samples: int) -> tuple[Array, Array]:
@@ -55,44 +44,44 @@ def joined(features: Array, fold: int) -> Array:
     return features.reshape(-1, fold, samples, count).swapaxes(1, 2).reshape(-1, samples, fold * count)
 
 
-def whitened(features: Array, samples: int, weights: dict[int, Any], ridge: Ridge, algebra: Algebra) -> Array:
+def whitened(features: Array, samples: int, weights: dict[int, Any], ridge: Ridge, inverse: Inverse) -> Array:
     """The sum over N-fold symmetries of `weights[N]` C^-1 y, with C the sample covariance plus a ridge on its diagonal.
 
     Rows past `samples` are padding and hold zeros.
     """
     unit, weight = standardised(features, samples)
     form = _through_samples if samples <= _MOST_SAMPLES_FOR_WOODBURY else _through_features
-    return form(unit, samples, weights, ridge, algebra) * (weight * samples) ** 0.5
+    return form(unit, samples, weights, ridge, inverse) * (weight * samples) ** 0.5
 
 
 def projected_whitened(
-    features: Array, projection: Array, samples: int, weights: dict[int, Any], ridge: Ridge, algebra: Algebra
+    features: Array, projection: Array, samples: int, weights: dict[int, Any], ridge: Ridge, inverse: Inverse
 ) -> Array:
     """A' C^-1 A y. Features beyond an edge stay empty: what A leaked into them would pass for free information."""
     live = (features != 0).any(axis=2, keepdims=True)
-    return whitened(features @ projection.T * live, samples, weights, ridge, algebra) @ projection
+    return whitened(features @ projection.T * live, samples, weights, ridge, inverse) @ projection
 
 
-def _through_samples(unit: Array, samples: int, weights: dict[int, Any], ridge: Ridge, algebra: Algebra) -> Array:
+def _through_samples(unit: Array, samples: int, weights: dict[int, Any], ridge: Ridge, inverse: Inverse) -> Array:
     """Woodbury's form. A group's Gram matrix is the sum of its patches', so symmetries add only their inverses."""
     side = unit.shape[2]
     grams = (unit @ unit.mT).reshape(-1, side, side)
     pairs = grams[::2] + grams[1::2]
     scatters, total = {1: grams, 2: pairs, 4: pairs[::2] + pairs[1::2]}, None
     for fold in sorted(weights, reverse=True):
-        inverse = weights[fold] * algebra.inverse(scatters[fold], ridge(scatters[fold], samples, algebra))
-        total = inverse if total is None else inverse.reshape(len(total), -1, side, side) + total[:, None]
+        solved = weights[fold] * inverse(scatters[fold], ridge(scatters[fold], samples))
+        total = solved if total is None else solved.reshape(len(total), -1, side, side) + total[:, None]
         total = total.reshape(-1, side, side)
     assert total is not None
     return (total[:, None] @ unit.reshape(len(total), -1, side, unit.shape[3])).reshape(unit.shape)
 
 
-def _through_features(unit: Array, samples: int, weights: dict[int, Any], ridge: Ridge, algebra: Algebra) -> Array:
+def _through_features(unit: Array, samples: int, weights: dict[int, Any], ridge: Ridge, inverse: Inverse) -> Array:
     """The direct form, whose time is linear in the number of samples."""
     total = 0 * unit
     for fold, weight in weights.items():
         group = joined(unit, fold)
         scatter = group.mT @ group
-        solved = group @ (weight * algebra.inverse(scatter, ridge(scatter, samples, algebra)))
+        solved = group @ (weight * inverse(scatter, ridge(scatter, samples)))
         total = total + solved.reshape(len(group), -1, fold, unit.shape[3]).swapaxes(1, 2).reshape(unit.shape)
     return total

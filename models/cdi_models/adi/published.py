@@ -4,11 +4,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from cdi_models.adi.gaussians import Algebra, joined, standardised
+from cdi_models.adi import matrices
+from cdi_models.adi.gaussians import joined, standardised
 from cdi_models.adi.patches import FEATURES, OVERLAP, SIDE, Tiling, gather
 
 
-def closed_form_ridge(scatter: NDArray, samples: int, _: Algebra) -> NDArray:
+def closed_form_ridge(scatter: NDArray, samples: int) -> NDArray:
     """Equation 24 for a correlation matrix. (1 - rho) S + rho D is S + ridge D, but for a factor close to 1."""
     features, squares = scatter.diagonal(0, 1, 2).sum(axis=1), (scatter * scatter).sum(axis=(1, 2))
     rho = (squares + features**2 - 2 * features) / ((samples + 1) * (squares - features).clip(min=1e-6))
@@ -39,10 +40,10 @@ def information(residuals: NDArray, tiling: Tiling, weights: dict[int, float], p
 def _precisions(orbit: NDArray, samples: int, weights: dict[int, float]) -> NDArray:
     """Each of the four patches' own block of the inverse covariances, summed over the symmetries."""
     unit, weight = standardised(orbit, samples)
-    algebra, total = Algebra(), np.zeros((4, FEATURES, FEATURES), np.float32)
+    total = np.zeros((4, FEATURES, FEATURES), np.float32)
     for fold, share in weights.items():
         scatter = joined(unit, fold).mT @ joined(unit, fold)
-        inverse = algebra.inverse(scatter, closed_form_ridge(scatter, samples, algebra))
+        inverse = matrices.inverse(scatter, closed_form_ridge(scatter, samples))
         total += share * np.einsum("gmimj->gmij", inverse.reshape(-1, fold, FEATURES, fold, FEATURES)).reshape(
             total.shape
         )

@@ -25,6 +25,8 @@ MOST_SAMPLES = 500_000_000  # channels x frames x pixels, once the channels are 
 LEAST_THRESHOLD = 3.0
 FEWEST_IMAGES = 8
 _FITTED_FROM_SNR = 4.5
+_FIT_TRUSTED_SNR = 10, 20  # not at all, and in full
+_ECHO_FWHM = 2.5
 _MOST_ROUNDS = 4
 _MOST_THREADS = 8
 
@@ -109,7 +111,7 @@ def search(
         shuffled = [sky.shuffled(last.b, last.scores, rng) for _ in range(0 if detector else settings.shuffles)]
     false_alarms = FalseAlarms.measure([last.null, *shuffled], sky.fwhm_px)
     contrasts = sources.contrasts.mean(axis=1)
-    snr = np.fmax(contrasts / errors.contrast, first_snr if detector else 0)
+    snr = _significance(contrasts / errors.contrast, errors.kept, first_snr, learned=detector is not None)
     listed = (snr >= settings.threshold) & np.isfinite(errors.contrast)
     return Result(
         last.snr + drawn(sequence, sources.offsets, snr),
@@ -122,6 +124,17 @@ def search(
         contrast_curve(sequence, errors.everywhere),
         false_alarms,
     )
+
+
+def _significance(fitted: NDArray, kept: NDArray, mapped: NDArray, learned: bool) -> NDArray:
+    """The S/N of sources, from their fit and from the map in which they were found.
+
+    Only the map is calibrated. A fit frees a source from the speckle model, which is how a bright one gets its due;
+    but it also raises a peak of noise, by moving it to its best place and taking it out of its own noise estimate.
+    """
+    trust = np.interp(fitted, _FIT_TRUSTED_SNR, (0, 1))
+    snr = trust * fitted + (1 - trust) * np.minimum(mapped, kept * fitted)
+    return np.fmax(snr, mapped if learned else 0)
 
 
 def _look(sky: Sky, residuals: NDArray, mixture: Mixture, detector: Detector | None) -> _Pass:
@@ -163,8 +176,10 @@ def _find(
 
 
 def _new_peaks(sky: Sky, last: _Pass, known: NDArray, least_snr: float) -> NDArray:
-    """Peaks clear of the known sources. Those much fainter than the highest may be its echoes, and wait their turn."""
+    """Peaks clear of the known sources. Those near a higher one, or much fainter, may be echoes and wait their turn."""
     at = peaks(np.where(last.scores.b > 0, last.snr, np.nan), sky.fwhm_px, least_snr)
     offsets, heights = sky.offsets[at], last.snr[at]
     clear = abs(offsets[:, None] - known).min(axis=1, initial=np.inf) > sky.fwhm_px
-    return offsets[clear & (heights > 0.3 * heights[clear].max(initial=0))]
+    offsets, heights = offsets[clear], heights[clear]
+    beside_a_higher = np.tril(abs(offsets[:, None] - offsets) < _ECHO_FWHM * sky.fwhm_px, -1).any(axis=1)
+    return offsets[~beside_a_higher & (heights > 0.3 * heights.max(initial=0))]

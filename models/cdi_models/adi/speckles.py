@@ -1,21 +1,22 @@
 """A sequence with its speckles aligned and evened out, and each frame's response to a point source."""
 
-from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import fft
 
-from cdi_models.adi import published
-from cdi_models.adi.gaussians import Algebra, noise_floor_ridge, projected_whitened, whitened
+from cdi_models.adi import matrices, published
+from cdi_models.adi.calibration import Rings
+from cdi_models.adi.gaussians import Ridge, projected_whitened, structure_ridge, whitened
+from cdi_models.adi.local_spectra import LocalSpectra, Map, WindowedTransform
 from cdi_models.adi.mixture import SCALES_PX, Mixture
 from cdi_models.adi.patches import OVERLAP, Tiling, gather, scatter
+from cdi_models.adi.shared_modes import SharedModes
+from cdi_models.adi.slow_noise import SlowNoise
 from cdi_models.adi.stationary import StationaryNoise
 from cdi_models.differential.aligned import AlignedImages
-from cdi_models.differential.geometry import interpolation_matrix
 from cdi_models.differential.sequence import Sequence
 from cdi_rtc.errors import InputError
 
@@ -32,7 +33,7 @@ class Speckles:
     def __init__(self, sequence: Sequence, pool: Executor, threads: int) -> None:
         aligned = AlignedImages(sequence)
         self.sequence, self.star, self.turns, self.zooms = sequence, aligned.star, aligned.turns, aligned.zooms
-        self.map: Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]] = pool.map if threads > 1 else map
+        self.map: Map = pool.map if threads > 1 else map
         self._threads = threads
         self.shape = aligned.images.shape[1], aligned.images.shape[2]
         images = self.by_channel(aligned.images)
@@ -44,6 +45,9 @@ class Speckles:
         self._counts = np.maximum(self.seen.sum(axis=(0, 1)), 1).astype(np.float32)
         self.residuals = np.zeros_like(aligned.images)
         self._add(self.residuals, images.copy())
+        self._fwhm_px = sequence.fwhm_px * self.zooms.mean()
+        self._windows = WindowedTransform(self.shape, self.star, self._fwhm_px)
+        self.slow_noise = SlowNoise(self.by_channel(self.turns), Rings(aligned.radius_px, self._fwhm_px))
         self.tilings = {scale: Tiling(self.shape, self.star, scale) for scale in SCALES_PX}
         self._reach_px = int(np.ceil(max(sequence.psf.shape[1:]) // 2 * self.zooms.max()))
         reach_px = min(self._reach_px, int(_FILTER_REACH_FWHM * sequence.fwhm_px * self.zooms.max()))
@@ -75,13 +79,14 @@ class Speckles:
         By default a is the variance of b over the frames. That is what h' C^-1 h would be if C were known and no
         patches overlapped, and it stays true when neither holds.
         """
-        near = self.ever_seen if near is None else near
+        everywhere, near = near is None, self.ever_seen if near is None else near
         if not mixture.published:
-            noise = self.stationary_noise(residuals)
-            whitened = self._whitened(noise.whitened.reshape(residuals.shape), mixture, near)
+            noise, shared, local, images = self.prewhitened(residuals)
+            whitened = shared(local(self._whitened(images, mixture, near)))
             b = self._matched(noise.transposed(self.by_channel(whitened)))
-            return b, np.einsum("ctyx,ctyx->cyx", b, b) / self.sequence.frames
-        a = [
+            a = np.einsum("ctyx,ctyx->cyx", b, b) / self.sequence.frames
+            return b, a * self.slow_noise.excess(b, a) if everywhere else a
+        information = [
             sum(
                 published.information(residuals, self.tilings[scale], row, psf)
                 for scale, row in mixture.weights.items()
@@ -89,11 +94,18 @@ class Speckles:
             for psf in self.psfs
         ]
         b = self._matched(self.by_channel(self._whitened(residuals, mixture, near)))
-        return b, np.array(a) * self.gains[:, 0] ** 2
+        return b, np.array(information) * self.gains[:, 0] ** 2
 
-    def stationary_noise(self, residuals: NDArray) -> StationaryNoise:
-        fwhm_px = self.sequence.fwhm_px * self.zooms.mean()
-        return StationaryNoise(self.by_channel(residuals), self.ever_seen, fwhm_px, self._threads)
+    def prewhitened(self, residuals: NDArray) -> tuple[StationaryNoise, SharedModes, LocalSpectra, NDArray]:
+        """The three models of the noise that come before the patches, and what they leave of the residuals."""
+        noise = StationaryNoise(self.by_channel(residuals), self.ever_seen, self._fwhm_px, self._threads)
+        shared = SharedModes(noise.whitened)
+        images = shared(noise.whitened).reshape(residuals.shape)
+        local = LocalSpectra(images, self._windows, self.map)
+        return noise, shared, local, local(images) * self.ever_seen
+
+    def ridge(self, scale_px: int) -> Ridge:
+        return partial(structure_ridge, self._fwhm_px / self.tilings[scale_px].bin_px)
 
     def _add(self, residuals: NDArray, light: NDArray) -> None:
         """Add `light`, which is used up, as the residuals hold it. All channels share a mean: that is the SDI."""
@@ -104,10 +116,14 @@ class Speckles:
         residuals += light.reshape(residuals.shape)
 
     def _stamps(self, channel: int, shifts: NDArray, reach_px: int) -> NDArray:
-        """A channel's magnified PSF, moved by each of `shifts` (x + iy)."""
-        psf, axis = self.sequence.psf[channel], np.arange(-reach_px, reach_px + 1)
+        """A channel's magnified PSF, moved by each of `shifts` (x + iy). Whitening would show up any blur."""
+        psf, axis = self.sequence.psf[channel].astype(np.float32), np.arange(-reach_px, reach_px + 1)
         along_y, along_x = (
-            interpolation_matrix((axis - shift[:, None]) / self.zooms[channel] + side // 2, side)
+            np.sinc(
+                np.subtract.outer(
+                    (axis - shift[:, None]) / self.zooms[channel], np.arange(side) - side // 2, dtype="f4"
+                )
+            )
             for shift, side in zip((shifts.imag, shifts.real), psf.shape, strict=True)
         )
         return along_y @ psf @ along_x.mT
@@ -119,7 +135,9 @@ class Speckles:
             bins, corners = tiling.binned(residuals), tiling.touching(near)
             batches = [corners[start : start + step] for start in range(0, len(corners), step)]
             summed = total if tiling.bin_px == 1 else np.zeros_like(bins)
-            for batch, patches in zip(batches, self.map(partial(_whiten, bins, mixture, scale), batches), strict=True):
+            ridge = published.closed_form_ridge if mixture.published else self.ridge(scale)
+            whiten = partial(_whiten, bins, mixture, scale, ridge)
+            for batch, patches in zip(batches, self.map(whiten, batches), strict=True):
                 scatter(patches, batch, summed)
             if summed is not total:
                 tiling.add_unbinned(summed, total)
@@ -137,13 +155,12 @@ class Speckles:
         return images
 
 
-def _whiten(bins: NDArray, mixture: Mixture, scale_px: int, corners: NDArray) -> NDArray:
+def _whiten(bins: NDArray, mixture: Mixture, scale_px: int, ridge: Ridge, corners: NDArray) -> NDArray:
     features, projection = gather(bins, corners), mixture.projections.get(scale_px)
     weights = {fold: weight / OVERLAP for fold, weight in mixture.weights[scale_px].items()}
-    ridge = published.closed_form_ridge if mixture.published else noise_floor_ridge
     if projection is None:
-        return whitened(features, len(bins), weights, ridge, Algebra())
-    return projected_whitened(features, projection, len(bins), weights, ridge, Algebra())
+        return whitened(features, len(bins), weights, ridge, matrices.inverse)
+    return projected_whitened(features, projection, len(bins), weights, ridge, matrices.inverse)
 
 
 def _gains(images: NDArray, seen: NDArray, radius_px: NDArray) -> NDArray:

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft, ndimage, sparse
 
-_BAND_PER_FWHM = (0.15, 0.8)  # spatial frequencies that tell a planet from a halo, short of the diffraction limit
+from cdi_models.adi.local_spectra import BAND_PER_FWHM
+
+_LEVEL_SMOOTHING_FWHM = 2
 _FRAME_CORRELATION_KEPT, _CHANNEL_CORRELATION_KEPT = 0.7, 0.95  # the rest allows for noise that lacks it
 _FRAMES_FOR_SPECTRUM = 32
 
@@ -26,7 +28,7 @@ class StationaryNoise:
         frequency = fwhm_px * np.hypot(fft.fftfreq(self.padded[0])[:, None], fft.rfftfreq(self.padded[1]))
         self.filter = _spatial_filter(spectra, frequency, fwhm_px / min(self.padded))
         spectra *= self.filter
-        in_band = (frequency >= _BAND_PER_FWHM[0]) & (frequency <= _BAND_PER_FWHM[1])
+        in_band = (frequency >= BAND_PER_FWHM[0]) & (frequency <= BAND_PER_FWHM[1])
         modes = np.compress(in_band.ravel(), spectra.reshape(*spectra.shape[:2], -1), axis=2).view(np.float32)
         self.over_frames, self.over_channels = _mixing(modes)
         static = self._mix(np.ones((*residuals.shape[:2], 1), np.float32))
@@ -62,7 +64,10 @@ def _gain(residuals: NDArray, seen: NDArray, fwhm_px: float) -> NDArray:
     """One over the local noise, smoothly, and fading towards the edges so that they do not ring."""
     power = np.einsum("ctyx,ctyx->yx", residuals, residuals) / (residuals.shape[0] * residuals.shape[1])
     log_power = np.log(power + 1e-8 * power.mean() + 1e-30) * seen
-    weight, total = (ndimage.gaussian_filter(x, fwhm_px, mode="constant") for x in (seen.astype(float), log_power))
+    weight, total = (
+        ndimage.gaussian_filter(x, _LEVEL_SMOOTHING_FWHM * fwhm_px, mode="constant")
+        for x in (seen.astype(float), log_power)
+    )
     inside = ndimage.gaussian_filter(seen.astype(float), fwhm_px / 2, mode="constant")
     return (np.exp(-0.5 * total / np.maximum(weight, 1e-6)) * inside**2 * seen).astype(np.float32)
 
@@ -74,7 +79,7 @@ def _spatial_filter(spectra: NDArray, frequency: NDArray, step: float) -> NDArra
     rings = (frequency / step).round().astype(int).ravel()
     profile = np.bincount(rings, power.ravel()) / np.maximum(np.bincount(rings), 1)
     log_profile = ndimage.gaussian_filter1d(np.log(profile + 1e-8 * profile.max() + 1e-30), 1.5, mode="nearest")
-    falling = np.maximum.accumulate(log_profile[: int(_BAND_PER_FWHM[1] / step) + 1][::-1])[::-1]
+    falling = np.maximum.accumulate(log_profile[: int(BAND_PER_FWHM[1] / step) + 1][::-1])[::-1]
     return np.exp(-0.5 * np.interp(frequency / step, np.arange(len(falling)), falling - falling[-1])).astype(np.float32)
 
 

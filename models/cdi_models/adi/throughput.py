@@ -11,8 +11,8 @@ from cdi_models.adi.gaussians import Array
 from cdi_models.adi.mixture import Mixture
 from cdi_models.adi.sky import Scores, Sky
 
-PROBE_SNR = 5.0
-_TOLERATED_LOG_ERROR = 0.5
+_FAINT_SNR, _MARGINAL_SNR = 0.5, 6.0
+_LEAST_KEPT = 0.5  # of the S/N: past that, a source is listed on the strength of its fit
 _SCATTER_BY_CHANCE = 1.1  # about 30 speckles lie between 1 and 3 FWHM
 _AZIMUTHS = 34
 _GOLDEN_ANGLE = np.pi * (3 - np.sqrt(5))
@@ -24,11 +24,12 @@ class Errors(NamedTuple):
     everywhere: NDArray
     contrast: NDArray
     widths_px: NDArray  # (sources, 2): a source's radial and tangential position errors, times its S/N
+    kept: NDArray  # the share of a marginal source's S/N that the map would show at each one's place
 
 
 def guessed_throughput(scatter: Array) -> Array:
-    """A first guess at b / a per unit contrast, good to a factor of 2: what absorbs noise absorbs planets too."""
-    return 3 * scatter**3
+    """A first guess at b / a per unit contrast, good to a factor of 5: what absorbs noise absorbs planets too."""
+    return scatter * (1 + scatter**3)
 
 
 def probes(sky: Sky, snr: NDArray, avoided: NDArray) -> NDArray:
@@ -47,36 +48,36 @@ def probes(sky: Sky, snr: NDArray, avoided: NDArray) -> NDArray:
 
 
 def measure_errors(sky: Sky, mixture: Mixture, clean: NDArray, b: NDArray, scores: Scores, found: Sources) -> Errors:
-    """Inject faint sources into the `clean` residuals, on a spiral and where sources were found, and see them back."""
+    """Inject sources into the `clean` residuals, on a spiral and where sources were found, and see them back.
+
+    A fitted source is outside the speckle model, so its error is that of a very faint one. A source that is yet to be
+    found is inside, and the brighter it is, the more of it is absorbed. The map of errors allows for that.
+    """
     speckles, count = sky.speckles, len(found.offsets)
     spiral = probes(sky, scores.snr, found.offsets)
     apart_px = abs(abs(spiral)[:, None] - abs(found.offsets)).min(axis=1, initial=np.inf)
-    offsets = np.concatenate(
-        [found.offsets, spiral[apart_px > 1.2 * sky.fwhm_px]]
-    )  # sources on one ring dim each other
-    unit_error, scatter = scores.noise / scores.a, sky.at(scores.scatter, offsets)
-    contrasts = PROBE_SNR * sky.at(unit_error / guessed_throughput(scores.scatter), offsets)
+    offsets = np.append(found.offsets, spiral[apart_px > 1.2 * sky.fwhm_px])  # sources on one ring dim each other
     points, step_px = cross(sky, offsets)
     before = sky.summed_b(b, speckles.turns, points) / np.sqrt(sky.at(scores.a, offsets))[:, None]
-    for attempt in 0, 1:  # the response is not linear, so a bad guess at the contrasts is tried again
-        contrasts[:count] = np.fmin(contrasts[:count], found.contrasts.mean(axis=1))
-        b, a = speckles.respond(speckles.with_sources(clean, offsets, np.outer(contrasts, sky.spectrum)), mixture)
-        gained = sky.summed_b(b, speckles.turns, points) / np.sqrt(sky.summed_a(a, speckles.turns, offsets))[:, None]
-        gained -= before
-        excess = np.nan_to_num(gained[:, 0] / scatter / PROBE_SNR, nan=1).clip(0.1, 10)
-        if attempt or np.mean(abs(np.log(excess))) < _TOLERATED_LOG_ERROR:
-            break
-        contrasts = contrasts / excess**1.2
-    errors = contrasts * scatter / np.where(gained[:, 0] > 0, gained[:, 0], np.nan)
 
-    curvature = (2 - gained[:count, 1:].reshape(-1, 2, 2).sum(axis=2) / gained[:count, :1]) / step_px**2
-    widths_px = 1 / np.sqrt(np.maximum(curvature, 1 / sky.fwhm_px**2))
-    excess = np.log(errors * sky.at(guessed_throughput(scores.scatter) / unit_error, offsets))
-    profile = smooth_profile(abs(offsets), excess, sky.rings)
+    def gained_snr(contrasts: NDArray) -> NDArray:
+        b, a = speckles.respond(speckles.with_sources(clean, offsets, np.outer(contrasts, sky.spectrum)), mixture)
+        after = sky.summed_b(b, speckles.turns, points) / np.sqrt(sky.summed_a(a, speckles.turns, offsets))[:, None]
+        return (after - before) / sky.at(scores.scatter, offsets)[:, None]
+
+    guessed = scores.noise / scores.a / guessed_throughput(scores.scatter)
+    contrasts = _FAINT_SNR * sky.at(guessed, offsets)
+    faint = gained_snr(contrasts)
+    errors = contrasts / np.where(faint[:, 0] > 0, faint[:, 0], np.nan)
+    kept = gained_snr(_MARGINAL_SNR * np.nan_to_num(errors))[:, 0] / _MARGINAL_SNR
+    kept = kept.clip(_LEAST_KEPT, 1)
+    profile = smooth_profile(abs(offsets), np.log(errors / kept / sky.at(guessed, offsets)), sky.rings)
+    curvature = (2 - faint[:count, 1:].reshape(-1, 2, 2).sum(axis=2) / faint[:count, :1]) / step_px**2
     return Errors(
-        unit_error / guessed_throughput(scores.scatter) * np.exp(sky.rings.spread(profile)),
+        guessed * np.exp(sky.rings.spread(profile)),
         errors[:count] * _local_excess(sky, scores.snr, found.offsets),
-        widths_px,
+        1 / np.sqrt(np.maximum(curvature, 1 / sky.fwhm_px**2)),
+        kept[:count],
     )
 
 

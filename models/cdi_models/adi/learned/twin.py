@@ -4,7 +4,9 @@ The patch statistics are the very lines of `gaussians`. Only the linear steps af
 a test holds the two together.
 """
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,31 +15,39 @@ from torch import Tensor
 from torch.nn import functional
 
 from cdi_models.adi.calibration import VARIANCE_OF_INLIERS, Rings
-from cdi_models.adi.gaussians import Algebra, noise_floor_ridge, projected_whitened
+from cdi_models.adi.gaussians import projected_whitened
 from cdi_models.adi.learned.network import Member
 from cdi_models.adi.mixture import SCALES_PX, SYMMETRIES
-from cdi_models.adi.patches import OVERLAP, Tiling, gather
+from cdi_models.adi.patches import OVERLAP, gather
 from cdi_models.adi.sky import Sky
 from cdi_models.adi.speckles import Speckles
 from cdi_models.adi.stationary import StationaryNoise
 
 
-def _with_ridge(matrices: Tensor, ridges: Tensor) -> Tensor:
-    return matrices + ridges[:, None, None] * torch.eye(matrices.shape[1], device=matrices.device)
+def _inverse(matrices: Tensor, ridges: Tensor) -> Tensor:
+    return torch.linalg.inv(matrices + ridges[:, None, None] * torch.eye(matrices.shape[1], device=matrices.device))
 
 
-# The ridge follows the data, but is not steered by the loss: its gradient would cost a second inverse.
-_ALGEBRA = Algebra(
-    inverse=lambda matrices, ridges: torch.linalg.inv(_with_ridge(matrices, ridges)),
-    log_det=lambda matrices, ridges: (_with_ridge(matrices, ridges) / ridges[:, None, None]).detach().slogdet()[1],
-)
+class _Symmetric(torch.autograd.Function):
+    """A linear operator of NumPy arrays that is its own transpose, and so carries its own gradient back."""
+
+    @staticmethod
+    def forward(context: Any, images: Tensor, operator: Callable[[NDArray], NDArray]) -> Tensor:
+        context.operator = operator
+        return torch.as_tensor(operator(images.detach().cpu().contiguous().numpy()), device=images.device)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return _Symmetric.apply(gradients[0], context.operator), None
 
 
 def scores(member: Member, sky: Sky, residuals: NDArray) -> tuple[Tensor, Tensor, Tensor]:
     """North-up maps of the calibrated score (0 where it is not searched), of a, and of the scatter."""
     speckles, device = sky.speckles, member.projections.device
     b = respond(member, speckles, residuals)
-    a = b.square().mean(dim=1, keepdim=True).expand_as(b)
+    a = b.square().mean(dim=1)
+    excess = speckles.slow_noise.excess(b.detach().cpu().numpy(), a.detach().cpu().numpy())
+    a = (a * torch.as_tensor(excess, device=device))[:, None].expand_as(b)
     both = torch.stack([b, a], dim=2).flatten(0, 1)
     sums = torch.stack([_along_tracks(sky, both, turns) for turns in (speckles.turns, sky.reversed_turns)])
     searched = np.array([sky.searched, sky.searched_reversed])
@@ -49,21 +59,23 @@ def scores(member: Member, sky: Sky, residuals: NDArray) -> tuple[Tensor, Tensor
 
 def respond(member: Member, speckles: Speckles, residuals: NDArray) -> Tensor:
     """b, as (channels, frames, y, x)."""
-    noise = speckles.stationary_noise(residuals)
-    images = noise.whitened.reshape(residuals.shape)
+    noise, shared, local, images = speckles.prewhitened(residuals)
     solved = [
-        _solve(images, speckles.tilings[scale], speckles.ever_seen, projection, weights)
+        _solve(speckles, images, scale, projection, weights)
         for scale, projection, weights in zip(SCALES_PX, member.projections, member.weights(), strict=True)
     ]
-    return _matched(speckles, noise, sum(solved[1:], solved[0]))
+    return _matched(speckles, noise, _Symmetric.apply(_Symmetric.apply(sum(solved[1:], solved[0]), local), shared))
 
 
-def _solve(images: NDArray, tiling: Tiling, seen: NDArray, projection: Tensor, weights: Tensor) -> Tensor:
+def _solve(speckles: Speckles, images: NDArray, scale_px: int, projection: Tensor, weights: Tensor) -> Tensor:
     """One scale's share of C^-1 y. Where each feature goes back to is found by gathering the bins' own numbers."""
-    tensor, corners, samples = partial(torch.as_tensor, device=projection.device), tiling.touching(seen), len(images)
+    tensor, tiling = partial(torch.as_tensor, device=projection.device), speckles.tilings[scale_px]
+    corners, samples = tiling.touching(speckles.ever_seen), len(images)
     features = tensor(gather(tiling.binned(images), corners))
     shares = dict(zip(SYMMETRIES, weights / OVERLAP, strict=True))
-    solved = projected_whitened(features, projection, samples, shares, noise_floor_ridge, _ALGEBRA)[:, :, :samples]
+    solved = projected_whitened(features, projection, samples, shares, speckles.ridge(scale_px), _inverse)[
+        :, :, :samples
+    ]
     numbers = np.arange(1, np.prod(tiling.binned_shape) + 1, dtype=np.float32).reshape(1, *tiling.binned_shape)
     of_pixels = np.zeros((1, *tiling.shape), np.float32)
     tiling.add_unbinned(numbers, of_pixels)
