@@ -27,7 +27,7 @@ def _serve(work: Callable[[Any], Any], link: Connection) -> None:
         while True:
             task = link.recv()
             try:
-                outcome = work(task), None
+                outcome: tuple = work(task), None
             except Exception as error:
                 outcome = None, error
             link.send(outcome)
@@ -55,6 +55,9 @@ def _result_from(link: Connection) -> Any:
 
 def forked_map(work: Callable[[Task], Result], tasks: Iterable[Task], workers: int) -> Iterator[tuple[Task, Result]]:
     """Each task with its result, in order. Worker k takes every `workers`-th task from the k-th, one at a time."""
+    if workers == 1:
+        yield from ((task, work(task)) for task in tasks)
+        return
     with ExitStack() as stack:
         links = [_fork(work, stack) for _ in range(workers)]
         busy: deque[tuple[Task, Connection]] = deque()

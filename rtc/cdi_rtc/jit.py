@@ -15,7 +15,8 @@ _REORDERING = {"reassoc", "contract", "arcp", "nsz"}
 
 
 def _compiled(function: Function, fastmath: set[str]) -> Function:
-    dispatcher: Any = numba.njit(fastmath=fastmath, error_model="numpy", nogil=True, no_cfunc_wrapper=True)(function)
+    options: dict[str, Any] = {"error_model": "numpy", "nogil": True, "no_cfunc_wrapper": True}  # C never calls one
+    dispatcher: Any = numba.njit(fastmath=fastmath, **options)(function)
     with suppress(RuntimeError):  # no writable folder: each process then compiles for itself
         dispatcher._cache = KernelCache(dispatcher)
     return cast(Function, dispatcher)

@@ -18,6 +18,7 @@ from cdi_daemon.display import charts, pictures
 from cdi_daemon.display.focal_plane import SAME_SOURCE_LOD
 from cdi_daemon.display.result import Result
 from cdi_daemon.display.tables import readable
+from cdi_daemon.forked import forkable_cores, forked_map
 
 MAX_TABLE_ROWS = 50
 
@@ -57,7 +58,7 @@ def render(result: Result) -> str:
         name=result.settings.get("name") or "Unnamed instrument",
         summary=list(_summary(result)),
         faults=Counter(result.faults.values()).most_common(5),
-        figures=[_figure(draw, caption, result) for draw, caption in _contents(result)],
+        figures=_figures(result),
         tracks=None if result.tracks is None else _listing(result.tracks),
         planets=_listing(_by_place(result)),
         settings=list(_flattened(result.settings)),
@@ -102,6 +103,14 @@ def _contents(result: Result) -> Iterator[tuple[Draw, str]]:
         yield charts.candidates, "The candidates of all cycles: their places on the camera, and their contrast."
     if result.latency is not None:
         yield charts.latency, "Time from each cycle's last frame to its detections."
+
+
+def _figures(result: Result) -> list[_Figure]:
+    """Drawing is most of a report's time, so each core takes some."""
+    contents = list(_contents(result))
+    workers = min(forkable_cores(), len(contents))
+    drawn = forked_map(lambda index: _figure(*contents[index], result), range(len(contents)), workers)
+    return [figure for _, figure in drawn]
 
 
 def _figure(draw: Draw, caption: str, result: Result) -> _Figure:
