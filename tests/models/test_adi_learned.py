@@ -6,7 +6,7 @@ torch = pytest.importorskip("torch")
 
 from cdi_models.adi.learned import twin  # noqa: E402
 from cdi_models.adi.learned.ensemble import Ensemble  # noqa: E402
-from cdi_models.adi.learned.examples import augmented, cropped  # noqa: E402
+from cdi_models.adi.learned.examples import augmented  # noqa: E402
 from cdi_models.adi.learned.network import Member  # noqa: E402
 from cdi_models.adi.learned.training import Trainer, TrainingSettings, example_loss  # noqa: E402
 from cdi_models.adi.search import SearchSettings, opened, snr_map  # noqa: E402
@@ -71,7 +71,7 @@ def test_a_resumed_run_ends_like_an_unbroken_one():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_augmenting_smears_real_sources(seed):
-    example = augmented(cropped(sequence([(40, 35, 4.0)]), 44), 16, np.random.default_rng(seed))
+    example = augmented(sequence([(40, 35, 4.0)]).cropped(44), 16, np.random.default_rng(seed))
     assert np.nanmax(snr_map(example, ONE)) < 5 < np.nanmax(snr_map(example.reversed(), ONE))
 
 

@@ -49,7 +49,7 @@ def test_both_forms_choose_the_same_ridge(monkeypatch):
     features -= features.mean(axis=2, keepdims=True)
     arguments = features, 96, WEIGHTS, partial(gaussians.structure_ridge, 2.0), matrices.inverse
     woodbury = gaussians.whitened(*arguments)
-    monkeypatch.setattr(gaussians, "_MOST_SAMPLES_FOR_WOODBURY", 0)
+    monkeypatch.setattr(gaussians, "MOST_SAMPLES_FOR_WOODBURY", 0)
     assert gaussians.whitened(*arguments) == pytest.approx(woodbury, abs=0.01)
 
 

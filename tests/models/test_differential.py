@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cdi_models.differential.aligned import AlignedImages
-from cdi_models.differential.baselines import klip, median_adi, pca
+from cdi_models.differential.baselines import median_adi, pca
 from cdi_models.differential.centring import centred_psf, misplaced_star
-from cdi_models.differential.geometry import derotate, interpolation_matrix, offsets_from
+from cdi_models.differential.geometry import interpolation_matrix, offsets_from
 from cdi_models.differential.klip import Annulus, KlipSettings
 from cdi_models.differential.sequence import Sequence
 from cdi_models.evidence.forward_model import ForwardModel
@@ -18,12 +18,17 @@ from tests.support.sequences import blob, sequence
 BANDS = (1.0, 1.15, 1.3)
 
 
+def klip(data):
+    return Annulus(AlignedImages(data), 4, 26, KlipSettings()).image
+
+
 def brightest(image):
     return np.unravel_index(np.nanargmax(image), image.shape)[::-1]
 
 
 def test_a_quarter_turn_takes_right_to_up():
-    assert brightest(derotate(blob((31, 41), 28, 14)[None], np.array([90.0]), 20 + 14j)[0]) == (20, 22)
+    data = Sequence.of(np.zeros((3, 31, 41)), [0, 45, 90], blob((9, 9), 4, 4), star_px=(20, 14))
+    assert data.track(20, 22)[2] == pytest.approx(28 + 14j)
 
 
 @settings(derandomize=True, deadline=None)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from cdi_daemon.adi.folders import Entry
 from cdi_daemon.adi.job import RECORD, Job, doubts
 from cdi_daemon.files.output import check_outputs, replacing
+from cdi_daemon.files.tables import read_table
 from cdi_models.campaign import Campaign, fingerprint
 from cdi_models.differential.centring import misplaced_star
 from cdi_rtc.errors import InputError
@@ -73,9 +74,8 @@ def _search(job: Job, folder: Path, star_px: Star, entry: Entry) -> tuple[str, s
     return "searched", "; ".join(notes)
 
 
-def _rows(path: Path) -> list[dict[str, str]]:
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
+def _rows(path: Path) -> list[dict[str, object]]:
+    return [dict(row) for row in read_table(path)]
 
 
 def _write(path: Path, rows: list[dict]) -> None:

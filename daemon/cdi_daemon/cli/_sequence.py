@@ -25,10 +25,15 @@ Star = Annotated[
 ]
 
 
+def fields(text: str) -> list[str]:
+    """The items of a list, as people type one."""
+    return re.split(r"\s*[,;\s]\s*", text.strip("()[] "))
+
+
 def pair(text: str, option: str) -> tuple[float, float]:
     """Two numbers, as typed after `option`."""
     try:
-        first, second = map(float, re.split(r"\s*[,;\s]\s*", text.strip("()[] ")))
+        first, second = map(float, fields(text))
     except ValueError:
         first = second = math.nan
     if not (math.isfinite(first) and math.isfinite(second)):
@@ -37,14 +42,17 @@ def pair(text: str, option: str) -> tuple[float, float]:
 
 
 def load_sequence(
-    cube: Path, angles: Path | None, psf: Path | None, wavelengths: Path | None, star: str | None
+    cube: Path, angles: Path | None, psf: Path | None, wavelengths: Path | None, star: str | None, hint: str = ""
 ) -> "Sequence":
-    """Read the files, and say so if the star seems not to be where it is taken to be."""
+    """Read the files, or the cube's own extensions, and say so if the star seems not to be where it is taken to be."""
+    from cdi_daemon.adi.folders import in_file
     from cdi_daemon.files.cubes import read_sequence
     from cdi_models.differential.centring import misplaced_star
 
+    own = in_file(cube)
+    angles, psf, wavelengths = angles or own.get("angles"), psf or own.get("psf"), wavelengths or own.get("wavelengths")
     if angles is None or psf is None:
-        raise InputError("an ADI cube needs --angles and --psf")
+        raise InputError(f"an ADI cube needs --angles and --psf{hint}")
     sequence = read_sequence(cube, angles, psf, wavelengths, pair(star, "--star") if star else None)
     if halo := misplaced_star(sequence):
         print(

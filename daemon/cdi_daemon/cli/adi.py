@@ -1,6 +1,5 @@
 """`cdi-daemon adi`."""
 
-import re
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from cdi_daemon.cli._sequence import Angles, Psf, Star, Wavelengths, load_sequence, pair
+from cdi_daemon.cli._sequence import Angles, Psf, Star, Wavelengths, fields, load_sequence, pair
 from cdi_rtc.errors import InputError
 
 if TYPE_CHECKING:
@@ -41,7 +40,6 @@ def command(
     scales: Annotated[str, typer.Option(help="Patch sizes in pixels.")] = "8,16,32,64",
     symmetries: Annotated[str, typer.Option(help="Orders of rotational symmetry.")] = "1,2,4",
     published: Annotated[bool, typer.Option("--published", help="Use the paper's estimators, for comparison.")] = False,
-    shuffles: Annotated[int, typer.Option(min=0, max=1000, help="Shuffled maps that calibrate false alarms.")] = 2,
     figure: Annotated[bool, typer.Option(help="Draw summary.png.")] = True,
     workers: Annotated[int | None, typer.Option(min=1, max=256, help="Cores to use. Default: all.")] = None,
     scheduler: Annotated[str | None, typer.Option(help="For a folder: a Dask scheduler's address.")] = None,
@@ -60,7 +58,6 @@ def command(
         mixture=Mixture.of(_whole_numbers(scales, "--scales"), _whole_numbers(symmetries, "--symmetries"), published),
         threshold=threshold,
         spectrum=_spectrum(spectrum) if spectrum else None,
-        shuffles=shuffles,
         threads=1 if cube.is_dir() else workers,
     )
     job = Job(settings, method.value, modes, model and model.absolute(), figure)
@@ -72,13 +69,9 @@ def command(
     return 0
 
 
-def _fields(text: str) -> list[str]:
-    return re.split(r"\s*[,;\s]\s*", text.strip("()[] "))
-
-
 def _whole_numbers(text: str, option: str) -> tuple[int, ...]:
     try:
-        return tuple(sorted({int(field) for field in _fields(text)}))
+        return tuple(sorted({int(field) for field in fields(text)}))
     except ValueError:
         raise InputError(f"{option} needs whole numbers with commas between them, not {text!r}") from None
 
@@ -87,7 +80,7 @@ def _spectrum(text: str) -> tuple[float, ...]:
     from cdi_daemon.files.number_lists import read_numbers
 
     try:
-        return tuple(map(float, _fields(text)))
+        return tuple(map(float, fields(text)))
     except ValueError:
         return tuple(read_numbers(Path(text), "SPECTRUM", r"contrast|flux|spec")[0].tolist())
 
@@ -96,13 +89,11 @@ def _one(job: "Job", cube: Path, given: dict[str, Path], star: str | None, outpu
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
-    from cdi_daemon.adi.folders import in_file
     from cdi_daemon.adi.job import doubts
     from cdi_daemon.files.output import check_outputs
 
-    files = in_file(cube) | given
-    check_outputs(job.outputs(output), [*files.values(), job.model])
-    sequence = load_sequence(cube, files.get("angles"), files.get("psf"), files.get("wavelengths"), star)
+    check_outputs(job.outputs(output), [cube, *given.values(), job.model])
+    sequence = load_sequence(cube, given.get("angles"), given.get("psf"), given.get("wavelengths"), star)
     console, columns = Console(stderr=True), (SpinnerColumn(), "{task.description}", TimeElapsedColumn())
     with Progress(*columns, console=console, transient=True, disable=quiet or not console.is_terminal) as progress:
         task = progress.add_task("")

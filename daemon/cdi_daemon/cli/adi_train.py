@@ -66,11 +66,10 @@ def command(
 
 
 def _usable(entry: "Entry", size_px: int) -> "Sequence | None":
-    from cdi_models.adi.learned.examples import cropped
     from cdi_models.adi.search import SearchSettings, opened
 
     try:
-        sequence = cropped(entry.read(), size_px)
+        sequence = entry.read().cropped(size_px)
         with opened(sequence, SearchSettings(threads=1)):
             return sequence
     except (InputError, OSError) as error:

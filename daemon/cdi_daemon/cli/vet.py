@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from cdi_daemon.cli._sequence import Angles, Psf, Star, Wavelengths, load_sequence, pair
+from cdi_daemon.progress import tracked
 from cdi_rtc.errors import InputError
 
 if TYPE_CHECKING:
@@ -60,13 +61,10 @@ def command(
     annulus: Annotated[Bounds, Option(metavar="INNER,OUTER", help="One KLIP annulus for all, in pixels.")] = None,
 ) -> None:
     """Planet or noise? Give the odds and error bars of candidates, or search the whole field."""
-    from threadpoolctl import threadpool_limits
-
-    from cdi_daemon.files.frames import open_frames
-    from cdi_daemon.files.instrument import read_instrument
     from cdi_daemon.files.output import check_outputs
     from cdi_daemon.files.tables import write_table
     from cdi_daemon.files.vet_outputs import evidence_rows, write_figures, write_map
+    from cdi_models.cores import one_blas_thread
     from cdi_models.differential.klip import KlipSettings
     from cdi_models.evidence.angular import AngularScene, AngularSettings
     from cdi_models.evidence.priors import PriorSettings
@@ -84,20 +82,23 @@ def command(
             raise InputError(f"{figures} is a file; --figures needs a folder")
     if instrument and (psf or wavelengths or star or annulus or movement):
         raise InputError("--psf, --wavelengths, --star, --annulus and --movement are for ADI cubes, not --instrument")
-    if not instrument and not (angles and psf):
-        raise InputError("an ADI cube needs --angles and --psf; a probe sequence needs --instrument")
     vet = _vetter(method, seed, refit=not as_published)
 
-    with threadpool_limits(1):  # the matrices are small, and threads only fight over them
+    with one_blas_thread():
         if instrument:
+            from cdi_daemon.files.frames import open_frames
+            from cdi_daemon.files.instrument import read_instrument
+
             with open_frames(data, read_instrument(instrument), order, band, bands, angles) as cycles:
                 check_outputs([output, evidence_map], cycles.paths)
                 scene = _probe_scene(cycles, settings)
         else:
-            scene = AngularScene(load_sequence(data, angles, psf, wavelengths, star), settings)
+            scene = AngularScene(
+                load_sequence(data, angles, psf, wavelengths, star, "; a probe sequence needs --instrument"), settings
+            )
         outwards = sorted(set(places), key=lambda place: abs(complex(*place) - scene.star))
-        vetted = {place: vet(scene, *place) for place in _progress(outwards, "Vetting")}
-        found = search(scene, vet, _progress) if evidence_map or not places else None
+        vetted = {place: vet(scene, *place) for place in tracked(outwards, "Vetting")}
+        found = search(scene, vet, partial(tracked, doing="Searching")) if evidence_map or not places else None
 
     candidates = found.candidates if found and not places else [vetted[place] for place in places]
     rows = evidence_rows(candidates, scene.star, None if places else found)
@@ -130,15 +131,6 @@ def _vetter(method: str, seed: int, refit: bool) -> Callable[["Scene", float, fl
     return partial(vet, integrator=sample, seed=seed, refit=refit)
 
 
-def _progress(items: Any, doing: str = "Searching", total: int | None = None) -> Iterable[Any]:
-    if not sys.stderr.isatty():
-        return items
-    from rich.console import Console
-    from rich.progress import track
-
-    return track(items, doing, total, console=Console(stderr=True), transient=True)
-
-
 def _probe_scene(cycles: "Cycles", settings: "AngularSettings") -> "Scene":
     """The incoherent light summed over the cycles, north up if they have angles."""
     from cdi_daemon.offline import Job, Tally
@@ -149,7 +141,7 @@ def _probe_scene(cycles: "Cycles", settings: "AngularSettings") -> "Scene":
     if bench.fields is None:
         raise InputError("the incoherent light needs the probes' fields, and the instrument has no FIELDS")
     job = Job(Pipeline(bench, None), cycles, independent=False, with_maps=False)
-    for result in _progress(job.results(), "Summing cycles", len(cycles)):
+    for result in tracked(job.results(), "Summing cycles", len(cycles)):
         tally.add(result)
         turning |= result.angle_deg is not None
     stack = job.pipeline.tracker and job.pipeline.tracker.stack()

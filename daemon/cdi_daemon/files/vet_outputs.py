@@ -8,8 +8,8 @@ import numpy as np
 from astropy.io import fits
 from numpy.typing import NDArray
 
+from cdi_daemon.files.figures import write_figure
 from cdi_daemon.files.fits_stream import new_fits
-from cdi_daemon.files.output import replacing
 from cdi_daemon.files.tables import settings_header
 from cdi_models.evidence.result import EVIDENCE, Evidence, jeffreys
 from cdi_models.evidence.scene import Scene
@@ -40,12 +40,8 @@ def write_figures(folder: Path, candidates: list[Evidence], scene: Scene, search
     """Candidates are numbered from 1, in the table's order."""
     from cdi_models.evidence import figures
 
-    def save(name: str, figure: Any) -> None:
-        with replacing(folder / name) as draft:
-            figure.savefig(draft, dpi=100)
-
     for number, candidate in enumerate(candidates, 1):
-        save(f"fit_{number}.png", figures.fit_figure(candidate))
-        save(f"corner_{number}.png", figures.corner_figure(candidate))
+        write_figure(figures.fit_figure(candidate), folder / f"fit_{number}.png")
+        write_figure(figures.corner_figure(candidate), folder / f"corner_{number}.png")
     if search:
-        save("map.png", figures.map_figure(search, candidates, scene))
+        write_figure(figures.map_figure(search, candidates, scene), folder / "map.png")

@@ -16,7 +16,7 @@ Inverse = Callable[[Array, Array], Array]  # of each matrix plus its ridge: all 
 _CORRELATED_AREA_FWHM2 = 0.16  # of white noise, once `local_spectra` has cut it off at the diffraction limit
 _LEAST_STRUCTURE = 0.12
 _LEAST_RIDGE = 1e-3  # keeps single precision enough
-_MOST_SAMPLES_FOR_WOODBURY = 192
+MOST_SAMPLES_FOR_WOODBURY = 192
 
 
 def structure_ridge(fwhm_bins: float, scatter: Array, samples: int) -> Array:
@@ -50,7 +50,7 @@ def whitened(features: Array, samples: int, weights: dict[int, Any], ridge: Ridg
     Rows past `samples` are padding and hold zeros.
     """
     unit, weight = standardised(features, samples)
-    form = _through_samples if samples <= _MOST_SAMPLES_FOR_WOODBURY else _through_features
+    form = _through_samples if samples <= MOST_SAMPLES_FOR_WOODBURY else _through_features
     return form(unit, samples, weights, ridge, inverse) * (weight * samples) ** 0.5
 
 

@@ -3,12 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from cdi_models.adi.mixture import Mixture
 from cdi_models.adi.search import SearchSettings, search
 from cdi_models.differential.geometry import offsets_from
 from cdi_models.differential.sequence import Sequence
 
 PLANET = np.dtype([("x_px", float), ("y_px", float), ("contrast", float)])
 _APART_FWHM = 3
+_QUICK = SearchSettings(mixture=Mixture.of((8,), (2,)), shuffles=0)  # within a few per cent of the default's errors
 
 
 def with_planets(
@@ -21,7 +23,7 @@ def with_planets(
     """Add planets from 1.5 FWHM to near the frame's edge, at multiples of `errors`: by default, the search's own."""
     if count == 0:
         return sequence, np.empty(0, PLANET)
-    errors = search(sequence, SearchSettings(shuffles=0)).contrast_err if errors is None else errors
+    errors = search(sequence, _QUICK).contrast_err if errors is None else errors
     offsets, fwhm_px = offsets_from(sequence.star, sequence.shape), sequence.fwhm_px
     allowed = (
         np.isfinite(errors) & (abs(offsets) >= 1.5 * fwhm_px) & (abs(offsets) <= min(sequence.shape) / 2 - fwhm_px)

@@ -1,9 +1,8 @@
 """The search: map the score, fit and subtract its peaks, map it again, then measure the errors."""
 
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from cdi_models.adi.results import Result, candidate_table, contrast_curve, draw
 from cdi_models.adi.sky import Scores, Sky
 from cdi_models.adi.speckles import Speckles
 from cdi_models.adi.throughput import guessed_throughput, measure_errors
+from cdi_models.cores import usable_cores
 from cdi_models.differential.sequence import Sequence
 from cdi_rtc.errors import InputError
 
@@ -27,6 +27,7 @@ FEWEST_IMAGES = 8
 _FITTED_FROM_SNR = 4.5
 _FIT_TRUSTED_SNR = 10, 20  # not at all, and in full
 _ECHO_FWHM = 2.5
+_FIT_MARGIN_FWHM = 4
 _MOST_ROUNDS = 4
 _MOST_THREADS = 8
 
@@ -59,11 +60,15 @@ class _Pass(NamedTuple):
     null: NDArray
 
 
+def opened(sequence: Sequence, settings: SearchSettings) -> AbstractContextManager[Sky]:
+    """The sequence, checked and ready to be searched."""
+    return _opened(sequence, check(sequence, settings), settings.threads)
+
+
 @contextmanager
-def opened(sequence: Sequence, settings: SearchSettings) -> Iterator[Sky]:
-    """The sequence ready to be searched. Patches are shared among threads, which suits them better than BLAS's own."""
-    spectrum = check(sequence, settings)
-    threads = settings.threads or min(os.cpu_count() or 1, _MOST_THREADS)
+def _opened(sequence: Sequence, spectrum: NDArray, threads: int | None) -> Iterator[Sky]:
+    """Patches are shared among threads, which suits them better than BLAS's own."""
+    threads = threads or min(usable_cores(), _MOST_THREADS)
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
         yield Sky(Speckles(sequence, pool, threads), spectrum)
 
@@ -166,13 +171,22 @@ def _find(
         sources = sources.plus(Sources(offsets, np.outer(contrasts, sky.spectrum)))
         first_snr = np.append(first_snr, sky.at(last.snr, offsets))
         del last  # two cubes fewer in memory
-        sources = fit(sky, mixture, sources, sky.at(throughput, sources.offsets), sky.at(scatter, sources.offsets))
+        with _around(sky, sources.offsets, settings) as part:
+            sources = fit(part, mixture, sources, sky.at(throughput, sources.offsets), sky.at(scatter, sources.offsets))
         present = sources.contrasts.mean(axis=1) > 0
         sources, first_snr = sources.only(present), first_snr[present]
         last = _look(
             sky, speckles.with_sources(speckles.residuals, sources.offsets, -sources.contrasts), mixture, detector
         )
     return sources, first_snr, last
+
+
+def _around(sky: Sky, offsets: NDArray, settings: SearchSettings) -> AbstractContextManager[Sky]:
+    """As much of the frames as a fit of these sources needs."""
+    sequence, size_px = sky.speckles.sequence, 2 * round(abs(offsets).max() + _FIT_MARGIN_FWHM * sky.fwhm_px) + 1
+    if size_px**2 > 0.7 * np.prod(sequence.shape):
+        return nullcontext(sky)
+    return _opened(sequence.cropped(size_px), sky.spectrum, settings.threads)
 
 
 def _new_peaks(sky: Sky, last: _Pass, known: NDArray, least_snr: float) -> NDArray:

@@ -61,20 +61,28 @@ class Sky:
             radius_px * abs(speckles.sequence.turns - speckles.sequence.turns[0]).max()
             < _SHORT_TRACK_FWHM * self.fwhm_px
         )
-        whole = self.total(np.ones_like(seen), turns, self.offsets[short]).min(axis=0) > frames - 0.5
+        whole = (
+            self.total(np.broadcast_to(np.float32(1), speckles.seen.shape), turns, self.offsets[short]).min(axis=0)
+            > frames - 0.5
+        )
         searchable[short] &= whole
         return searchable
 
     def total(self, images: NDArray, turns: NDArray, offsets: NDArray | None = None) -> NDArray:
         """For each channel, the sum over the frames at north-up offsets. One image may stand for all the frames."""
-        speckles, offsets = self.speckles, self.offsets if offsets is None else offsets
-        frames = np.broadcast_to(images if images.ndim == 4 else images[:, None], speckles.seen.shape)
-        starts = range(0, frames.shape[1], _FRAMES_AT_ONCE)
-        parts = [(c, slice(t, t + _FRAMES_AT_ONCE)) for c in range(len(frames)) for t in starts]
-        sums = speckles.map(partial(_sum_part, frames, speckles.star, speckles.by_channel(turns), offsets), parts)
-        total = np.zeros((len(frames), *offsets.shape))
-        for (channel, _), part in zip(parts, sums, strict=True):
-            total[channel] += part
+        offsets, parts = self.offsets if offsets is None else offsets, []
+        for channel, (frames, track) in enumerate(zip(images, self.speckles.by_channel(turns), strict=True)):
+            counts = np.ones(len(track), np.float32)
+            if frames.ndim == 2:
+                track, counts = _distinct(track, self.rings.radii_px[-1])
+                frames = np.broadcast_to(frames, (len(track), *frames.shape))
+            some = (slice(start, start + _FRAMES_AT_ONCE) for start in range(0, len(track), _FRAMES_AT_ONCE))
+            parts += [_Part(channel, frames[each], track[each], counts[each]) for each in some]
+        total = np.zeros((len(images), *offsets.shape))
+        for part, summed in zip(
+            parts, self.speckles.map(partial(_sum, self.speckles.star, offsets), parts), strict=True
+        ):
+            total[part.channel] += summed
         return total
 
     def summed_b(self, b: NDArray, turns: NDArray, offsets: NDArray | None = None) -> NDArray:
@@ -117,6 +125,21 @@ class Sky:
         return ndimage.maximum_filter(mask, 2 * round(reach_px) + 1)
 
 
-def _sum_part(frames: NDArray, star: complex, turns: NDArray, offsets: NDArray, part: tuple[int, slice]) -> NDArray:
-    samples = sample_turned(frames[part], star, turns[part], offsets)
-    return samples.sum(axis=0, where=np.isfinite(samples))
+class _Part(NamedTuple):
+    channel: int
+    frames: NDArray
+    turns: NDArray
+    counts: NDArray  # of the frames that each stands for
+
+
+def _distinct(turns: NDArray, reach_px: float) -> tuple[NDArray, NDArray]:
+    """The mean and the number of each group of turns that put every point within about a pixel of one place."""
+    group = np.unique((turns * reach_px).round(), return_inverse=True)[1]
+    counts = np.bincount(group)
+    return (np.bincount(group, turns.real) + 1j * np.bincount(group, turns.imag)) / counts, counts.astype(np.float32)
+
+
+def _sum(star: complex, offsets: NDArray, part: _Part) -> NDArray:
+    samples = sample_turned(part.frames, star, part.turns, offsets)
+    samples[np.isnan(samples)] = 0
+    return np.tensordot(part.counts, samples, 1)

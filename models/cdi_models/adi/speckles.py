@@ -9,7 +9,7 @@ from scipy import fft
 
 from cdi_models.adi import matrices, published
 from cdi_models.adi.calibration import Rings
-from cdi_models.adi.gaussians import Ridge, projected_whitened, structure_ridge, whitened
+from cdi_models.adi.gaussians import MOST_SAMPLES_FOR_WOODBURY, Ridge, projected_whitened, structure_ridge, whitened
 from cdi_models.adi.local_spectra import LocalSpectra, Map, WindowedTransform
 from cdi_models.adi.mixture import SCALES_PX, Mixture
 from cdi_models.adi.patches import OVERLAP, Tiling, gather, scatter
@@ -158,6 +158,8 @@ class Speckles:
 def _whiten(bins: NDArray, mixture: Mixture, scale_px: int, ridge: Ridge, corners: NDArray) -> NDArray:
     features, projection = gather(bins, corners), mixture.projections.get(scale_px)
     weights = {fold: weight / OVERLAP for fold, weight in mixture.weights[scale_px].items()}
+    if len(bins) > MOST_SAMPLES_FOR_WOODBURY and 2 in weights:
+        weights.pop(4, None)  # it would take half of the time, and adds nothing that can be measured
     if projection is None:
         return whitened(features, len(bins), weights, ridge, matrices.inverse)
     return projected_whitened(features, projection, len(bins), weights, ridge, matrices.inverse)

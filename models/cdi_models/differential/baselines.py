@@ -1,13 +1,10 @@
 """The classic reductions, each giving one north-up image in the cube's unit."""
 
-from itertools import pairwise
-
 import numpy as np
 from numpy.typing import NDArray
 
 from cdi_models.differential.aligned import AlignedImages
 from cdi_models.differential.geometry import mean_where_seen, offsets_from, sample_turned
-from cdi_models.differential.klip import Annulus, KlipSettings
 from cdi_models.differential.sequence import Sequence
 from cdi_rtc.errors import InputError
 
@@ -34,14 +31,3 @@ def pca(sequence: Sequence, modes: int = 10) -> NDArray:
     leading = np.linalg.eigh(pixels @ pixels.T)[1][:, -modes:]
     pixels -= leading @ (leading.T @ pixels)
     return _stacked(aligned, pixels.astype(np.float32).reshape(aligned.images.shape))
-
-
-def klip(sequence: Sequence, settings: KlipSettings | None = None, width_fwhm: float = 4) -> NDArray:
-    """KLIP in adjoining annuli, from one FWHM out to the farthest edge of the frame."""
-    aligned, image = AlignedImages(sequence), np.full(sequence.shape, np.nan)
-    (height, width), x_px, y_px = sequence.shape, sequence.star_x_px, sequence.star_y_px
-    span_px = max(x_px, y_px, width - 1 - x_px, height - 1 - y_px) - sequence.fwhm_px
-    edges_px = sequence.fwhm_px + np.linspace(0, span_px, max(round(span_px / width_fwhm / sequence.fwhm_px), 1) + 1)
-    for inner_px, outer_px in pairwise(edges_px):
-        image = np.fmax(image, Annulus(aligned, inner_px, outer_px, settings or KlipSettings()).image)
-    return image

@@ -67,11 +67,6 @@ def sample_turned(frames: NDArray, centres: ArrayLike, turns: NDArray, offsets: 
     return out.reshape(len(frames), *offsets.shape)
 
 
-def derotate(frames: NDArray, angles_deg: NDArray, star: complex) -> NDArray:
-    """(frames, y, x) with each frame turned counter-clockwise about `star` by its angle."""
-    return sample_turned(frames, star, np.exp(-1j * np.radians(angles_deg)), offsets_from(star, frames.shape[1:]))
-
-
 def mean_where_seen(samples: NDArray) -> NDArray:
     """The mean along the first axis, skipping NaN; NaN where under half of the samples are there."""
     seen = np.isfinite(samples)

@@ -117,6 +117,12 @@ class Sequence:
                 frame += point_source(scale * psf, self.shape, at.real, at.imag)
         return replace(self, cube=cube)
 
+    def cropped(self, size_px: int) -> Self:
+        """A copy of the square around the star, as far as the frames reach."""
+        left, top = (max(round(at) - size_px // 2, 0) for at in (self.star_x_px, self.star_y_px))
+        cube = self.cube[..., top : top + size_px, left : left + size_px].copy()
+        return replace(self, cube=cube, star_x_px=self.star_x_px - left, star_y_px=self.star_y_px - top)
+
     def reversed(self) -> Self:
         """The same frames with opposite angles, which smears every real source and leaves the speckles."""
         return replace(self, angles_deg=-self.angles_deg)

@@ -1,6 +1,5 @@
 """Training examples: pieces of the user's sequences, with real sources smeared and known ones injected."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,13 +20,6 @@ _FEWEST_FRAMES = 8
 class Example(NamedTuple):
     residuals: NDArray
     contrast: NDArray  # the true north-up map
-
-
-def cropped(sequence: Sequence, size_px: int) -> Sequence:
-    """The square around the star, where the speckles are."""
-    left, top = (max(round(at) - size_px // 2, 0) for at in (sequence.star_x_px, sequence.star_y_px))
-    cube = sequence.cube[..., top : top + size_px, left : left + size_px].copy()
-    return replace(sequence, cube=cube, star_x_px=sequence.star_x_px - left, star_y_px=sequence.star_y_px - top)
 
 
 def augmented(sequence: Sequence, images: int, rng: np.random.Generator) -> Sequence:
