@@ -68,7 +68,7 @@ def test_quadrature_equals_a_plain_sum_over_the_prior(contrast):
 def test_nested_sampling_agrees_with_quadrature():
     rng = np.random.default_rng(2)
     stamp = stamp_of(rng, contrast=8)
-    direct, nested = integrate(stamp, rng), sample(stamp, rng, live_points=100)
+    direct, nested = integrate(stamp, rng), sample(stamp, rng, live_points=200)
     assert nested.ln_bayes == pytest.approx(direct.ln_bayes, abs=3 * nested.ln_bayes_err)
     np.testing.assert_array_less(np.abs(nested.quantiles - direct.quantiles) / direct.errors, 0.5)
 
@@ -157,6 +157,14 @@ def incoherent_map(seed):
 def test_smooth_errors_in_an_incoherent_map_are_no_planets():
     found = search(IncoherentScene(*incoherent_map(0), PSF, 25 + 30j))
     assert found.field_ln_bayes < 1 and all(found.ln_odds(candidate) < 1 for candidate in found.candidates)
+
+
+def test_a_speckle_of_error_no_larger_than_the_stated_noise_is_no_planet():
+    """With no photon noise to average down, a pixel's stated error is that of a whole speckle."""
+    smooth = gaussian_filter(np.random.default_rng(4).normal(size=(60, 70)), 1.1)
+    image, variance = 0.3 * smooth / smooth.std() + 2 * blob((60, 70), 48, 30), np.ones((60, 70))
+    small, large = (ln_bayes(image, scale * variance, PSF, [(48, 30)], (25, 30))[0] for scale in (1, 0.04))
+    assert small < 2.5 and large > 5
 
 
 def test_tracks_get_their_evidence():

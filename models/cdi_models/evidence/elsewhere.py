@@ -1,6 +1,7 @@
 """Other places of an image whose noise should be like a candidate's."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,10 +14,38 @@ _NEAREST_FWHM, _FARTHEST_FWHM = 2.5, 6
 
 
 @dataclass(frozen=True, eq=False)
+class StatedNoise:
+    """The noise of a stamp's own pixels, by the image's map of it.
+
+    Photon noise averages down over a PSF. Errors of the probes' fields do not: they are as smooth as a speckle.
+    """
+
+    sigma: NDArray
+    smooth_share: float  # of the variance
+    along_an_axis: NDArray  # the correlation of that share between rows, or between columns
+
+    @classmethod
+    def of(cls, sigma: NDArray, others: NDArray, fwhm_samples: float) -> Self:
+        """The share comes from how alike neighbouring pixels are at the `others` places."""
+        steps = np.arange(len(sigma))
+        along_an_axis = 0.5 ** ((2 * (steps - steps[:, None]) / fwhm_samples) ** 2)
+        signs = np.sign(others)  # which no source or bad pixel can dominate
+        products = np.concatenate([(each[:, 1:] * each[:, :-1]).ravel() for each in (signs, signs.mT)])
+        likeness = np.sin(np.pi / 2 * np.nansum(products) / max(np.isfinite(products).sum(), 1))
+        return cls(sigma, float(np.clip(likeness / along_an_axis[0, 1], 0, 1)), along_an_axis)
+
+    def contrast_error(self, model: NDArray) -> float:
+        """Of a fit that weighs each pixel by its variance. `model` is NaN where a pixel is not used."""
+        scaled = np.nan_to_num(model / self.sigma)
+        independent, smooth = np.vdot(scaled, scaled), np.vdot(scaled, self.along_an_axis @ scaled @ self.along_an_axis)
+        return float(np.sqrt(independent + self.smooth_share * (smooth - independent)) / independent)
+
+
+@dataclass(frozen=True, eq=False)
 class Elsewhere:
     data: NDArray  # (places, y, x), rescaled to the candidate's noise
     depths: NDArray | None = None  # how much each pixel was scaled up: a source there would be too
-    stated: NDArray | None = None  # the noise of the candidate's own pixels, by the image's map of it
+    stated: StatedNoise | None = None
 
 
 def patched(image: NDArray) -> NDArray:
@@ -50,4 +79,5 @@ def nearby(image: NDArray, noise: NDArray, pixels: NDArray, fwhm_px: float) -> E
     moves = np.round(fwhm_px * moves[(np.abs(moves) > _NEAREST_FWHM) & (np.abs(moves) <= _FARTHEST_FWHM)])
     moved = pixels + moves[:, None, None]
     depths = pixels_at(noise, pixels) / pixels_at(noise, moved)
-    return Elsewhere(pixels_at(image, moved) * depths, depths, pixels_at(noise, pixels))
+    others, step_px = pixels_at(image, moved) * depths, abs(pixels[0, 1] - pixels[0, 0])
+    return Elsewhere(others, depths, StatedNoise.of(pixels_at(noise, pixels), others, fwhm_px / step_px))

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from cdi_models.evidence.elsewhere import Elsewhere
+from cdi_models.evidence.elsewhere import Elsewhere, StatedNoise
 from cdi_models.evidence.lengths import best_node, lattice
 from cdi_models.evidence.stamp import FEWEST_PIXELS, Stamp
 
@@ -106,11 +106,11 @@ def _through_time(stamp: Stamp, history: History, length_px: float) -> float:
     return float(np.sqrt(misfit @ misfit * count / (count - 1)))
 
 
-def _against_stated_noise(stamp: Stamp, stated: NDArray, length_px: float) -> float:
+def _against_stated_noise(stamp: Stamp, stated: StatedNoise, length_px: float) -> float:
     """The contrast's error from a map's own variance, over the model's. Smoothness alone must not beat that error."""
     model = stamp.models(np.array([stamp.x_px]), np.array([stamp.y_px]))[0, 0]
     claimed = np.linalg.norm(stamp.whitened(stamp.in_noise_units(model), length_px)[0])
-    return float(claimed / np.linalg.norm((model / stated)[stamp.used]))
+    return float(claimed * stated.contrast_error(np.where(stamp.used, model, np.nan)))
 
 
 def noise_excess(stamp: Stamp, elsewhere: Elsewhere, history: History | None) -> float:
