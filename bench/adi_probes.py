@@ -1,6 +1,6 @@
 """Probes plus rotation against either alone, for equal exposure time, on the simulated bench.
 
-python -m bench.adi_probes     # exits 1 unless one way of using both is the deepest when the speckles drift
+python -m bench.adi_probes     # exits 1 unless the two together are the deepest when the speckles drift
 """
 
 import sys
@@ -18,7 +18,7 @@ from cdi_rtc.tracks.tracker import Tracker
 from cdi_sim.bench import Bench
 from cdi_sim.presets import preset
 
-CYCLES, ROTATION_DEG, SEPARATIONS_LOD, SEEDS = 40, 60, (3, 7), range(2)
+CYCLES, ROTATION_DEG, SEPARATIONS_LOD, SEEDS = 40, 60, (3, 7), range(3)
 CASES = {"Bright star, drifting": (1e10, 1.0), "Bright star, stable": (1e10, 1e4), "Faint star, drifting": (3e7, 1.0)}
 WAYS = ("Probes alone", "Rotation alone", "Probes, derotated and summed", "Probes, then `adi`")
 
@@ -28,7 +28,7 @@ def depths(peak_counts: float, drift_time_s: float, seed: int) -> list[float]:
     changes = {"camera": {"peak_counts": peak_counts}, "aberrations": {"drift_time_s": drift_time_s}}
     bench = Bench(preset("small", seed=seed, sky={"planets": ()}, **changes))
     instrument, angles_deg = bench.instrument, np.linspace(0, ROTATION_DEG, CYCLES)
-    pipeline, plain, incoherent = Pipeline(instrument, read_model(None)), [], []
+    pipeline, plain, incoherent, variance = Pipeline(instrument, read_model(None)), [], [], []
     still, turning = Tracker(instrument, pipeline.settings), Tracker(instrument, pipeline.settings)
     for angle_deg in angles_deg:
         plain.append(np.mean([bench.expose() for _ in range(instrument.states)], axis=0) / peak_counts)
@@ -36,6 +36,7 @@ def depths(peak_counts: float, drift_time_s: float, seed: int) -> list[float]:
         maps = pipeline.detector.maps()
         assert maps
         incoherent.append(in_whole_frame(maps.incoherent, maps.window, instrument.shape))
+        variance.append(in_whole_frame(maps.variance, maps.window, instrument.shape))
         still.update(maps)
         turning.update(maps, angle_deg)
 
@@ -46,19 +47,19 @@ def depths(peak_counts: float, drift_time_s: float, seed: int) -> list[float]:
         tracker.look()
         return within(tracker.contrast_curve()["separation_lod"], CURVE_SIGMA * tracker.contrast_curve()["sigma"])
 
-    def searched(cube: list[np.ndarray]) -> float:
+    def searched(cube: list[np.ndarray], variance: list[np.ndarray] | None = None) -> float:
         star_px = instrument.star_x_px, instrument.star_y_px
-        curve = search(Sequence.of(cube, angles_deg, instrument.psf, star_px=star_px)).contrast_curve
+        curve = search(Sequence.of(cube, angles_deg, instrument.psf, None, star_px, variance)).contrast_curve
         return within(curve["separation_px"] / instrument.sampling_px, curve["contrast"])
 
-    return [summed(still), searched(plain), summed(turning), searched(incoherent)]
+    return [summed(still), searched(plain), summed(turning), searched(incoherent, variance)]
 
 
 def main() -> int:
     table = {name: np.median([depths(*case, seed) for seed in SEEDS], axis=0) for name, case in CASES.items()}
     print_table(["", *WAYS], [[name, *(f"{depth:.1e}" for depth in row)] for name, row in table.items()])
-    probes, rotation, *both = table["Bright star, drifting"]
-    return not min(both) < min(probes, rotation)
+    probes, rotation, _, both = table["Bright star, drifting"]
+    return not both < min(probes, rotation)
 
 
 if __name__ == "__main__":

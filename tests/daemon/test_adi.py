@@ -98,7 +98,7 @@ def test_a_survey_outlives_a_bad_sequence_and_resumes(tmp_path):
 
 def test_simulated_planets_are_found(tmp_path):
     (tmp_path / "w.txt").write_text("2.110\n2.251\n")
-    options = "--size", 56, "--frames", 12, "--planets", 1, "--wavelengths", tmp_path / "w.txt"
+    options = "--size", 56, "--frames", 12, "--planets", 1, "--seed", 1, "--wavelengths", tmp_path / "w.txt"
     succeed("adi", "simulate", "--output", tmp_path / "in", *options)
     [path] = (tmp_path / "in").iterdir()
     succeed("adi", path, "--output", tmp_path / "out", *QUICK)

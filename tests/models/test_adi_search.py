@@ -70,6 +70,18 @@ def test_gaps_and_units_do_not_matter():
     assert_found(table, [(*PLANET[:2], 2e-6)])
 
 
+def test_noisy_pixels_and_samples_count_for_little():
+    def limit(data):
+        return np.nanmedian(search(data, ONE).contrast_err)
+
+    plain, rng = sequence(), np.random.default_rng(1)
+    noise = 30 * rng.standard_normal(plain.cube.shape, np.float32)
+    pixels, samples = rng.random(plain.shape) < 0.03, rng.random(plain.cube.shape) < 0.1
+    assert limit(replace(plain, cube=plain.cube + noise * pixels)) < 1.5 * limit(plain)
+    stated = replace(plain, cube=plain.cube + noise * samples, variance=np.float32(1 + 900 * samples[0]))
+    assert limit(stated) < 0.5 * limit(replace(stated, variance=None))
+
+
 def test_a_short_sequence_shows_a_bright_planet_or_is_refused():
     assert_found(search(sequence([(42, 37, 30)], frames=8), ONE).candidates, [(42, 37, 30)])
     with pytest.raises(InputError, match="too few"):

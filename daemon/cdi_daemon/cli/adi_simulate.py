@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from cdi_daemon.cli._sequence import Angles, Wavelengths
+from cdi_daemon.progress import tracked
 from cdi_rtc.errors import InputError
 
 _NM_PER_UNIT_ABOVE = {100: 1, 0.1: 1e3, 0: 1e9}  # nanometres, micrometres, metres
@@ -18,7 +19,7 @@ def command(
     frames: Annotated[int, typer.Option(min=8, max=2000, help="Unless --angles says.")] = 64,
     angles: Angles = None,
     wavelengths: Wavelengths = None,
-    planets: Annotated[int, typer.Option(min=0, max=50, help="In each sequence, at S/N 10 to 25.")] = 0,
+    planets: Annotated[int, typer.Option(min=0, max=50, help="In each sequence, at S/N of about 10 to 25.")] = 0,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Simulate ADI or ASDI sequences in varied conditions."""
@@ -27,7 +28,6 @@ def command(
     from cdi_daemon.adi.folders import write_sequence
     from cdi_daemon.files.cubes import read_angles, read_wavelengths
     from cdi_models.adi.injection import with_planets
-    from cdi_models.campaign import Campaign
     from cdi_models.differential.sequence import Sequence
     from cdi_sim.adi.conditions import random_conditions
     from cdi_sim.adi.observation import observe
@@ -43,10 +43,8 @@ def command(
     paths = [output / f"simulated_{seed}_{index:04}.fits" for index in range(count)]
     if taken := next((path for path in paths if path.exists()), None):
         raise InputError(f"{taken} exists; choose another folder or --seed")
-    with Campaign().progress("Simulating", count) as tick:
-        for index, path in enumerate(paths):
-            rng = np.random.default_rng([seed, index])
-            sequence = Sequence.of(*observe(random_conditions(rng, **fixed), rng))
-            write_sequence(path, *with_planets(sequence, planets, (10, 25), rng))
-            tick()
+    for index, path in enumerate(tracked(paths, "Simulating")):
+        rng = np.random.default_rng([seed, index])
+        sequence = Sequence.of(*observe(random_conditions(rng, **fixed), rng))
+        write_sequence(path, *with_planets(sequence, planets, (10, 25), rng))
     print(f"{count} sequence(s) are in {output}")

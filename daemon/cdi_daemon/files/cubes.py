@@ -62,8 +62,11 @@ def read_sequence(
         if len(angles_deg) not in shape[:-2]:  # before gigabytes are read
             raise InputError(f"there are {len(angles_deg)} angles for {shape[-3]} frames")
         frames = image.read().reshape(shape)
+        stated = file.find("FIELD") and file.find("VARIANCE")  # the incoherent maps of `detect`
+        variance = stated.read() if stated else None
     if spectrum is not None and shape[:-2] == (len(angles_deg), len(spectrum)) != (len(spectrum), len(angles_deg)):
         frames = frames.swapaxes(0, 1)
     if star_px is None and x_px is not None and y_px is not None:
         star_px = x_px, y_px
-    return Sequence.of(frames, angles_deg, read_psf(psf, len(frames) if frames.ndim == 4 else 1), spectrum, star_px)
+    psfs = read_psf(psf, len(frames) if frames.ndim == 4 else 1)
+    return Sequence.of(frames, angles_deg, psfs, spectrum, star_px, variance)

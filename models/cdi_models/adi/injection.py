@@ -10,7 +10,7 @@ from cdi_models.differential.sequence import Sequence
 
 PLANET = np.dtype([("x_px", float), ("y_px", float), ("contrast", float)])
 _APART_FWHM = 3
-_QUICK = SearchSettings(mixture=Mixture.of((8,), (2,)), shuffles=0)  # within a few per cent of the default's errors
+_QUICK = SearchSettings(mixture=Mixture.of((8,), (2,)), shuffles=0, most_sources=0)
 
 
 def with_planets(
@@ -20,7 +20,7 @@ def with_planets(
     rng: np.random.Generator,
     errors: NDArray | None = None,
 ) -> tuple[Sequence, NDArray]:
-    """Add planets from 1.5 FWHM to near the frame's edge, at multiples of `errors`: by default, the search's own."""
+    """Add planets from 1.5 FWHM to near the frame's edge, at multiples of `errors`: by default, a quick search's."""
     if count == 0:
         return sequence, np.empty(0, PLANET)
     errors = search(sequence, _QUICK).contrast_err if errors is None else errors

@@ -27,8 +27,9 @@ FEWEST_IMAGES = 8
 _FITTED_FROM_SNR = 4.5
 _FIT_TRUSTED_SNR = 10, 20  # not at all, and in full
 _ECHO_FWHM = 2.5
+_MARGINAL_SNR = 6.5  # lower peaks are judged only once the higher ones no longer distort the map
 _FIT_MARGIN_FWHM = 4
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 5
 _MOST_THREADS = 8
 
 # Maps of the calibrated score, with the motion as it is and reversed, from the residuals.
@@ -196,4 +197,5 @@ def _new_peaks(sky: Sky, last: _Pass, known: NDArray, least_snr: float) -> NDArr
     clear = abs(offsets[:, None] - known).min(axis=1, initial=np.inf) > sky.fwhm_px
     offsets, heights = offsets[clear], heights[clear]
     beside_a_higher = np.tril(abs(offsets[:, None] - offsets) < _ECHO_FWHM * sky.fwhm_px, -1).any(axis=1)
-    return offsets[~beside_a_higher & (heights > 0.3 * heights.max(initial=0))]
+    highest = heights.max(initial=0)
+    return offsets[~beside_a_higher & (heights > max(0.3 * highest, _MARGINAL_SNR * (highest > _MARGINAL_SNR)))]

@@ -38,11 +38,20 @@ class Speckles:
         self.shape = aligned.images.shape[1], aligned.images.shape[2]
         images = self.by_channel(aligned.images)
         self.seen = ~self.by_channel(aligned.missing) & (np.ptp(images, axis=1, keepdims=True) > 0)
+        self.weights = self.seen  # one over each sample's noise, where that is known
+        if sequence.variance is not None:
+            self.seen &= np.isfinite(sequence.variance) & (sequence.variance > 0)
+            noise = np.sqrt(np.where(self.seen, sequence.variance, np.inf))
+            self.weights = np.min(noise, initial=1e30) / noise
         if not self.seen.any():
             raise InputError("no pixel of the cube changes from frame to frame")
         self.ever_seen = self.seen.any(axis=(0, 1))
-        self.gains = _gains(images, self.seen.any(axis=1), aligned.radius_px)
-        self._counts = np.maximum(self.seen.sum(axis=(0, 1)), 1).astype(np.float32)
+        self.gains = _gains(
+            images if sequence.variance is None else images * self.weights, self.seen.any(axis=1), aligned.radius_px
+        )
+        self._total_weight = np.maximum(
+            (self.weights * self.weights).sum(axis=(0, 1), dtype=np.float32), np.float32(1e-30)
+        )
         self.residuals = np.zeros_like(aligned.images)
         self._add(self.residuals, images.copy())
         self._fwhm_px = sequence.fwhm_px * self.zooms.mean()
@@ -110,9 +119,8 @@ class Speckles:
     def _add(self, residuals: NDArray, light: NDArray) -> None:
         """Add `light`, which is used up, as the residuals hold it. All channels share a mean: that is the SDI."""
         light *= self.gains
-        light *= self.seen
-        light -= light.sum(axis=(0, 1)) / self._counts
-        light *= self.seen
+        light -= np.einsum("ctyx,ctyx,ctyx->yx", light, self.weights, self.weights) / self._total_weight
+        light *= self.weights
         residuals += light.reshape(residuals.shape)
 
     def _stamps(self, channel: int, shifts: NDArray, reach_px: int) -> NDArray:
@@ -145,8 +153,8 @@ class Speckles:
 
     def _matched(self, images: NDArray) -> NDArray:
         """Whitened images correlated with their channel's PSF, in place."""
-        for frames, seen, gain, matched in zip(images, self.seen, self.gains, self.matched_filters, strict=True):
-            frames *= seen
+        for frames, weights, gain, matched in zip(images, self.weights, self.gains, self.matched_filters, strict=True):
+            frames *= weights
             frames *= gain
             spectra = fft.rfft2(frames, self.padded, workers=self._threads)
             spectra *= matched

@@ -11,6 +11,7 @@ from scipy import fft, ndimage, sparse
 from cdi_models.adi.local_spectra import BAND_PER_FWHM
 
 _LEVEL_SMOOTHING_FWHM = 2
+_ALONE_TO_SPECKLED = 0.3, 0.6  # correlations between neighbouring pixels
 _FRAME_CORRELATION_KEPT, _CHANNEL_CORRELATION_KEPT = 0.7, 0.95  # the rest allows for noise that lacks it
 _FRAMES_FOR_SPECTRUM = 32
 
@@ -61,7 +62,11 @@ class StationaryNoise:
 
 
 def _gain(residuals: NDArray, seen: NDArray, fwhm_px: float) -> NDArray:
-    """One over the local noise, smoothly, and fading towards the edges so that they do not ring."""
+    """One over the local noise, fading towards the edges so that they do not ring.
+
+    Among speckles it is smooth, so as not to distort them. Noise that a pixel has to itself must be weighed pixel by
+    pixel, before any filter spreads it.
+    """
     power = np.einsum("ctyx,ctyx->yx", residuals, residuals) / (residuals.shape[0] * residuals.shape[1])
     log_power = np.log(power + 1e-8 * power.mean() + 1e-30) * seen
     weight, total = (
@@ -69,7 +74,19 @@ def _gain(residuals: NDArray, seen: NDArray, fwhm_px: float) -> NDArray:
         for x in (seen.astype(float), log_power)
     )
     inside = ndimage.gaussian_filter(seen.astype(float), fwhm_px / 2, mode="constant")
-    return (np.exp(-0.5 * total / np.maximum(weight, 1e-6)) * inside**2 * seen).astype(np.float32)
+    own = np.interp(_likeness(residuals, power), _ALONE_TO_SPECKLED, (1, 0))
+    level = own * log_power + (1 - own) * total / np.maximum(weight, 1e-6)
+    return (np.exp(-0.5 * level) * inside**2 * seen).astype(np.float32)
+
+
+def _likeness(residuals: NDArray, power: NDArray) -> NDArray:
+    """Each pixel's correlation with its neighbours, along whichever axis that is higher."""
+    likeness = []
+    for images, level in (residuals, power), (residuals.mT, power.T):
+        shared = np.einsum("ctyx,ctyx->yx", images[:, :, 1:], images[:, :, :-1]) / np.prod(images.shape[:2])
+        pairs = np.pad(shared / (np.sqrt(level[1:]) * np.sqrt(level[:-1]) + 1e-30), ((1, 1), (0, 0)), "edge")
+        likeness.append((pairs[1:] + pairs[:-1]) / 2)
+    return np.maximum(likeness[0], likeness[1].T)
 
 
 def _spatial_filter(spectra: NDArray, frequency: NDArray, step: float) -> NDArray:

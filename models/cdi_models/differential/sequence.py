@@ -27,6 +27,7 @@ class Sequence:
     wavelengths: NDArray  # (channels,), in any one unit
     star_x_px: float
     star_y_px: float
+    variance: NDArray | None = None  # (frames, y, x), of a single channel whose noise is known pixel by pixel
 
     @classmethod
     def of(
@@ -36,6 +37,7 @@ class Sequence:
         psf: ArrayLike,
         wavelengths: ArrayLike | None = None,
         star_px: tuple[float, float] | None = None,
+        variance: ArrayLike | None = None,
     ) -> Self:
         """A sequence from arrays that may lack the channel axis. The star is at `n // 2` unless given as (x, y)."""
         frames, images = np.array(cube, np.float32, copy=None, ndmin=4), np.array(psf, float, ndmin=3)
@@ -47,6 +49,7 @@ class Sequence:
             np.repeat(images, len(frames), axis=0) if len(images) == 1 else images,
             np.ravel(1 if wavelengths is None else wavelengths).astype(float),
             *(star_px or (frames.shape[-1] // 2, frames.shape[-2] // 2)),
+            None if variance is None else np.asarray(variance, np.float32),
         )
 
     def __post_init__(self) -> None:
@@ -72,6 +75,9 @@ class Sequence:
             ),
             f"the star, at {self.star_x_px:g},{self.star_y_px:g}, is outside the {width} x {height} frame": (
                 not (0 <= self.star_x_px <= width - 1 and 0 <= self.star_y_px <= height - 1)
+            ),
+            "a variance must have the shape of a cube of one channel": (
+                self.variance is not None and (1, *self.variance.shape) != self.cube.shape
             ),
         }
         for cause, found in faults.items():
@@ -120,8 +126,11 @@ class Sequence:
     def cropped(self, size_px: int) -> Self:
         """A copy of the square around the star, as far as the frames reach."""
         left, top = (max(round(at) - size_px // 2, 0) for at in (self.star_x_px, self.star_y_px))
-        cube = self.cube[..., top : top + size_px, left : left + size_px].copy()
-        return replace(self, cube=cube, star_x_px=self.star_x_px - left, star_y_px=self.star_y_px - top)
+        square = np.s_[..., top : top + size_px, left : left + size_px]
+        cube, variance = self.cube[square].copy(), None if self.variance is None else self.variance[square]
+        return replace(
+            self, cube=cube, variance=variance, star_x_px=self.star_x_px - left, star_y_px=self.star_y_px - top
+        )
 
     def reversed(self) -> Self:
         """The same frames with opposite angles, which smears every real source and leaves the speckles."""

@@ -90,7 +90,7 @@ def _matched(speckles: Speckles, noise: StationaryNoise, solved: Tensor) -> Tens
     mixed = tensor(noise.over_channels).T @ (solved * tensor(noise.seen)).reshape(len(speckles.psfs), -1)
     mixed = (tensor(noise.over_frames.toarray()).T @ mixed.reshape(len(solved), -1)).reshape(speckles.seen.shape)
     images = torch.fft.irfft2(torch.fft.rfft2(mixed, noise.padded) * tensor(noise.filter), noise.padded)
-    images = images[..., :height, :width] * tensor(noise.gain * speckles.gains * speckles.seen)
+    images = images[..., :height, :width] * tensor(noise.gain * speckles.gains * speckles.weights)
     spectra = torch.fft.rfft2(images, speckles.padded) * tensor(speckles.matched_filters[:, None])
     return torch.fft.irfft2(spectra, speckles.padded)[..., :height, :width]
 
