@@ -104,7 +104,7 @@ def test_simulated_planets_are_found(tmp_path):
     succeed("adi", path, "--output", tmp_path / "out", *QUICK)
     [truth] = fits.getdata(path, "PLANETS")
     assert place(rows(tmp_path / "out/candidates.csv")[0]) == pytest.approx(place(truth), abs=1)
-    assert "exists" in refusal("adi", "simulate", "--output", tmp_path / "in")
+    assert "exists" in refusal("adi", "simulate", "--output", tmp_path / "in", *options)
 
 
 def test_the_incoherent_maps_of_detect_are_a_sequence(tmp_path):
