@@ -10,7 +10,7 @@ from cdi_models.differential.sequence import Sequence
 
 PLANET = np.dtype([("x_px", float), ("y_px", float), ("contrast", float)])
 _APART_FWHM = 3
-_QUICK = SearchSettings(mixture=Mixture.of((8,), (2,)), shuffles=0, most_sources=0)
+_QUICK = SearchSettings(mixture=Mixture.of().strongest(), shuffles=0, most_sources=0)
 
 
 def with_planets(

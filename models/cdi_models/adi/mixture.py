@@ -1,6 +1,6 @@
 """Which patch Gaussians make up the model of the speckles, and how much each counts."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from numpy.typing import NDArray
@@ -38,3 +38,10 @@ class Mixture:
         total = sum(sum(row.values()) for row in shares.values())
         weights = {scale: {fold: share / total for fold, share in row.items()} for scale, row in shares.items()}
         return cls(weights, published=published)
+
+    def strongest(self) -> Self:
+        """Only the Gaussians that count most: a few per cent shallower, for a fraction of the work."""
+        _, scale, fold = max(
+            (weight, scale, fold) for scale, row in self.weights.items() for fold, weight in row.items()
+        )
+        return self if self.published else replace(self, weights={scale: {fold: 1.0}})

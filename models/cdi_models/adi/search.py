@@ -173,7 +173,13 @@ def _find(
         first_snr = np.append(first_snr, sky.at(last.snr, offsets))
         del last  # two cubes fewer in memory
         with _around(sky, sources.offsets, settings) as part:
-            sources = fit(part, mixture, sources, sky.at(throughput, sources.offsets), sky.at(scatter, sources.offsets))
+            sources = fit(
+                part,
+                mixture.strongest(),
+                sources,
+                sky.at(throughput, sources.offsets),
+                sky.at(scatter, sources.offsets),
+            )
         present = sources.contrasts.mean(axis=1) > 0
         sources, first_snr = sources.only(present), first_snr[present]
         last = _look(

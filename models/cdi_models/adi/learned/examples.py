@@ -40,7 +40,7 @@ def augmented(sequence: Sequence, images: int, rng: np.random.Generator) -> Sequ
 def injected(sky: Sky, rng: np.random.Generator) -> Example:
     """Planets around the limit of detection, as a quick statistical model puts it."""
     speckles = sky.speckles
-    scores = sky.scores(*speckles.respond(speckles.residuals, Mixture.of((8,), (2,))))
+    scores = sky.scores(*speckles.respond(speckles.residuals, Mixture.of().strongest()))
     error = scores.noise / scores.a / guessed_throughput(scores.scatter)
     places = sky.offsets[np.isfinite(error)]
     count = rng.integers(1, 2 + int(len(places) / _PIXELS_PER_PLANET_FWHM2 / sky.fwhm_px**2))
