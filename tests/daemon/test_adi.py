@@ -98,13 +98,13 @@ def test_a_survey_outlives_a_bad_sequence_and_resumes(tmp_path):
 
 def test_simulated_planets_are_found(tmp_path):
     (tmp_path / "w.txt").write_text("2.110\n2.251\n")
-    options = "--size", 56, "--frames", 12, "--planets", 1, "--wavelengths", tmp_path / "w.txt"
+    options = "--size", 56, "--frames", 12, "--planets", 1, "--seed", 1, "--wavelengths", tmp_path / "w.txt"
     succeed("adi", "simulate", "--output", tmp_path / "in", *options)
     [path] = (tmp_path / "in").iterdir()
     succeed("adi", path, "--output", tmp_path / "out", *QUICK)
     [truth] = fits.getdata(path, "PLANETS")
     assert place(rows(tmp_path / "out/candidates.csv")[0]) == pytest.approx(place(truth), abs=1)
-    assert "exists" in refusal("adi", "simulate", "--output", tmp_path / "in")
+    assert "exists" in refusal("adi", "simulate", "--output", tmp_path / "in", *options)
 
 
 def test_the_incoherent_maps_of_detect_are_a_sequence(tmp_path):

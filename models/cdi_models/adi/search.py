@@ -1,9 +1,8 @@
 """The search: map the score, fit and subtract its peaks, map it again, then measure the errors."""
 
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ from cdi_models.adi.results import Result, candidate_table, contrast_curve, draw
 from cdi_models.adi.sky import Scores, Sky
 from cdi_models.adi.speckles import Speckles
 from cdi_models.adi.throughput import guessed_throughput, measure_errors
+from cdi_models.cores import usable_cores
 from cdi_models.differential.sequence import Sequence
 from cdi_rtc.errors import InputError
 
@@ -25,7 +25,11 @@ MOST_SAMPLES = 500_000_000  # channels x frames x pixels, once the channels are 
 LEAST_THRESHOLD = 3.0
 FEWEST_IMAGES = 8
 _FITTED_FROM_SNR = 4.5
-_MOST_ROUNDS = 4
+_FIT_TRUSTED_SNR = 10, 20  # not at all, and in full
+_ECHO_FWHM = 2.5
+_MARGINAL_SNR = 6.5  # lower peaks are judged only once the higher ones no longer distort the map
+_FIT_MARGIN_FWHM = 4
+_MOST_ROUNDS = 5
 _MOST_THREADS = 8
 
 # Maps of the calibrated score, with the motion as it is and reversed, from the residuals.
@@ -57,11 +61,15 @@ class _Pass(NamedTuple):
     null: NDArray
 
 
+def opened(sequence: Sequence, settings: SearchSettings) -> AbstractContextManager[Sky]:
+    """The sequence, checked and ready to be searched."""
+    return _opened(sequence, check(sequence, settings), settings.threads)
+
+
 @contextmanager
-def opened(sequence: Sequence, settings: SearchSettings) -> Iterator[Sky]:
-    """The sequence ready to be searched. Patches are shared among threads, which suits them better than BLAS's own."""
-    spectrum = check(sequence, settings)
-    threads = settings.threads or min(os.cpu_count() or 1, _MOST_THREADS)
+def _opened(sequence: Sequence, spectrum: NDArray, threads: int | None) -> Iterator[Sky]:
+    """Patches are shared among threads, which suits them better than BLAS's own."""
+    threads = threads or min(usable_cores(), _MOST_THREADS)
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool:
         yield Sky(Speckles(sequence, pool, threads), spectrum)
 
@@ -109,7 +117,7 @@ def search(
         shuffled = [sky.shuffled(last.b, last.scores, rng) for _ in range(0 if detector else settings.shuffles)]
     false_alarms = FalseAlarms.measure([last.null, *shuffled], sky.fwhm_px)
     contrasts = sources.contrasts.mean(axis=1)
-    snr = np.fmax(contrasts / errors.contrast, first_snr if detector else 0)
+    snr = _significance(contrasts / errors.contrast, errors.kept, first_snr, learned=detector is not None)
     listed = (snr >= settings.threshold) & np.isfinite(errors.contrast)
     return Result(
         last.snr + drawn(sequence, sources.offsets, snr),
@@ -122,6 +130,17 @@ def search(
         contrast_curve(sequence, errors.everywhere),
         false_alarms,
     )
+
+
+def _significance(fitted: NDArray, kept: NDArray, mapped: NDArray, learned: bool) -> NDArray:
+    """The S/N of sources, from their fit and from the map in which they were found.
+
+    Only the map is calibrated. A fit frees a source from the speckle model, which is how a bright one gets its due;
+    but it also raises a peak of noise, by moving it to its best place and taking it out of its own noise estimate.
+    """
+    trust = np.interp(fitted, _FIT_TRUSTED_SNR, (0, 1))
+    snr = trust * fitted + (1 - trust) * np.minimum(mapped, kept * fitted)
+    return np.fmax(snr, mapped if learned else 0)
 
 
 def _look(sky: Sky, residuals: NDArray, mixture: Mixture, detector: Detector | None) -> _Pass:
@@ -153,7 +172,14 @@ def _find(
         sources = sources.plus(Sources(offsets, np.outer(contrasts, sky.spectrum)))
         first_snr = np.append(first_snr, sky.at(last.snr, offsets))
         del last  # two cubes fewer in memory
-        sources = fit(sky, mixture, sources, sky.at(throughput, sources.offsets), sky.at(scatter, sources.offsets))
+        with _around(sky, sources.offsets, settings) as part:
+            sources = fit(
+                part,
+                mixture.strongest(),
+                sources,
+                sky.at(throughput, sources.offsets),
+                sky.at(scatter, sources.offsets),
+            )
         present = sources.contrasts.mean(axis=1) > 0
         sources, first_snr = sources.only(present), first_snr[present]
         last = _look(
@@ -162,9 +188,20 @@ def _find(
     return sources, first_snr, last
 
 
+def _around(sky: Sky, offsets: NDArray, settings: SearchSettings) -> AbstractContextManager[Sky]:
+    """As much of the frames as a fit of these sources needs."""
+    sequence, size_px = sky.speckles.sequence, 2 * round(abs(offsets).max() + _FIT_MARGIN_FWHM * sky.fwhm_px) + 1
+    if size_px**2 > 0.7 * np.prod(sequence.shape):
+        return nullcontext(sky)
+    return _opened(sequence.cropped(size_px), sky.spectrum, settings.threads)
+
+
 def _new_peaks(sky: Sky, last: _Pass, known: NDArray, least_snr: float) -> NDArray:
-    """Peaks clear of the known sources. Those much fainter than the highest may be its echoes, and wait their turn."""
+    """Peaks clear of the known sources. Those near a higher one, or much fainter, may be echoes and wait their turn."""
     at = peaks(np.where(last.scores.b > 0, last.snr, np.nan), sky.fwhm_px, least_snr)
     offsets, heights = sky.offsets[at], last.snr[at]
     clear = abs(offsets[:, None] - known).min(axis=1, initial=np.inf) > sky.fwhm_px
-    return offsets[clear & (heights > 0.3 * heights[clear].max(initial=0))]
+    offsets, heights = offsets[clear], heights[clear]
+    beside_a_higher = np.tril(abs(offsets[:, None] - offsets) < _ECHO_FWHM * sky.fwhm_px, -1).any(axis=1)
+    highest = heights.max(initial=0)
+    return offsets[~beside_a_higher & (heights > max(0.3 * highest, _MARGINAL_SNR * (highest > _MARGINAL_SNR)))]

@@ -1,6 +1,5 @@
 """Training examples: pieces of the user's sequences, with real sources smeared and known ones injected."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,13 +22,6 @@ class Example(NamedTuple):
     contrast: NDArray  # the true north-up map
 
 
-def cropped(sequence: Sequence, size_px: int) -> Sequence:
-    """The square around the star, where the speckles are."""
-    left, top = (max(round(at) - size_px // 2, 0) for at in (sequence.star_x_px, sequence.star_y_px))
-    cube = sequence.cube[..., top : top + size_px, left : left + size_px].copy()
-    return replace(sequence, cube=cube, star_x_px=sequence.star_x_px - left, star_y_px=sequence.star_y_px - top)
-
-
 def augmented(sequence: Sequence, images: int, rng: np.random.Generator) -> Sequence:
     """Some of the frames, flipped or turned at random, with the angles reversed so that no real source adds up."""
     count = min(max(images // sequence.channels, _FEWEST_FRAMES), sequence.frames)
@@ -48,7 +40,7 @@ def augmented(sequence: Sequence, images: int, rng: np.random.Generator) -> Sequ
 def injected(sky: Sky, rng: np.random.Generator) -> Example:
     """Planets around the limit of detection, as a quick statistical model puts it."""
     speckles = sky.speckles
-    scores = sky.scores(*speckles.respond(speckles.residuals, Mixture.of((8,), (2,))))
+    scores = sky.scores(*speckles.respond(speckles.residuals, Mixture.of().strongest()))
     error = scores.noise / scores.a / guessed_throughput(scores.scatter)
     places = sky.offsets[np.isfinite(error)]
     count = rng.integers(1, 2 + int(len(places) / _PIXELS_PER_PLANET_FWHM2 / sky.fwhm_px**2))
