@@ -15,7 +15,7 @@ from cdi_rtc.instrument import Instrument
 from cdi_rtc.noise import measured_noise, stated_noise
 from cdi_rtc.selfcal.correction import Correction
 from cdi_rtc.selfcal.equations import Equations
-from cdi_rtc.selfcal.misfit import error_pattern, robust_variance, typical_misfit
+from cdi_rtc.selfcal.misfit import error_pattern, robust_cost, robust_variance, typical_misfit
 from cdi_rtc.selfcal.prior import Prior
 from cdi_rtc.selfcal.report import describe_probes
 from cdi_rtc.selfcal.whole_map import Cycle, WholeMap
@@ -29,6 +29,9 @@ _ERROR_RANGE = (1e-4, 0.5)
 _CHANCE_MISFIT = 1.08  # the median's own scatter must not pass for a probe error
 _LEAST_SHARE = 0.015  # of the variance: the calibration's own noise, which no misfit shows
 _MOST_STEPS = 9
+_STEP_SHARES = (1.0, 0.5, 0.2, 0.0)
+_HARMLESS = 0.03  # a rise in the cost, such as a narrower prior brings
+_DAMPING = 0.03  # times the error: a long step in a weakly measured direction errs by its square
 _SETTLED = 0.85  # a step that leaves more than this of the error was the last but one
 _PRIOR_UPDATES = {1: 2, 2: 1, 3: 1}  # by step: not from the first, rough one, nor so late that none follows
 _MARGIN_ROOT = 0.5  # of the weight of pixels beside the region, without which its corners are extrapolated
@@ -91,15 +94,31 @@ class Calibrator:
                 self._find_sky(planes)
             matrix, gradient = self._normal_equations(fields, planes)
             self._remembered = (matrix + past[0], gradient + matrix @ self._coefficients + past[1])
-            found = self._prior.most_probable(*self._remembered, _PRIOR_UPDATES.get(step + following, 0))
-            self._coefficients = self._coefficients if found is None else found
+            damping = _DAMPING * self._error * matrix.diagonal() * ~self._correction.is_background
+            damped = self._remembered[0] + np.diag(damping), self._remembered[1] + damping * self._coefficients
+            found = self._prior.most_probable(*damped, _PRIOR_UPDATES.get(step + following, 0))
+            if found is None:
+                break
             before = self._error
-            fields, planes = self._solve()
+            fields, planes = self._step_towards(found, planes)
             planes = self._match_error(fields, planes)
             if last:
                 break
             settled = step > 0 and (self._error > _SETTLED * before or self._misfit(planes)[1] < 2 * _LEAST_SHARE)
         return planes
+
+    def _step_towards(self, goal: NDArray, planes: NDArray) -> tuple[NDArray, NDArray]:
+        """As far as the fit gets no worse. The frames are quadratic in the fields, which a long step finds out."""
+        start, allowed = self._coefficients, self._cost(planes) + _HARMLESS
+        for share in _STEP_SHARES:
+            self._coefficients = start + share * (goal - start)
+            fields, planes = self._solve()
+            if self._cost(planes) < allowed:
+                break
+        return fields, planes
+
+    def _cost(self, planes: NDArray) -> float:
+        return robust_cost(planes[:, self._used], (self._sky + self._background)[self._used])
 
     def _solve(self, fields: NDArray | None = None) -> tuple[NDArray, NDArray]:
         if fields is None:

@@ -49,8 +49,10 @@ MEANINGS = {
 }
 NAMES = tuple(MEANINGS)
 
-RISING = ("score", "local_score", "bare_score", "free_score", "photon_score", "over_wings", "over_speckle")
-"""More of these can only make a planet more likely."""
+_RISING = "score local_score bare_score free_score photon_score over_wings over_speckle deepest_near coverage inside"
+_FALLING = "highest_near twin glow relative_glow stretch map_high_tail map_low_tail map_glow"
+MONOTONE = dict.fromkeys(_RISING.split(), 1) | dict.fromkeys(_FALLING.split(), -1)
+"""More of these can only make a planet more likely (1), or less (-1)."""
 
 _LARGEST = 1e6
 _X, _Y, _FLUX, _FLUX_ERROR = psf_fit.X_PX, psf_fit.Y_PX, psf_fit.FLUX, psf_fit.FLUX_ERROR

@@ -46,3 +46,10 @@ def robust_variance(residual: NDArray, variance: NDArray, usable: NDArray) -> ND
     spread = max(_quantile(score[usable] ** 2) / 0.455, 1)
     around = 3 * ndimage.uniform_filter(score, 3)
     return variance * (spread + np.maximum(score**2, around**2 / 2) / _OUTLIER)
+
+
+def robust_cost(pixels: NDArray, sky: NDArray) -> float:
+    """Among the (planes, n) `pixels`, the mean log of the misfit and of the light that is not the `sky`'s."""
+    stray = (pixels[field.INCOHERENT] - sky).astype(float) ** 2 / pixels[field.VARIANCE_TO_FIT]
+    costs = np.log1p(pixels[field.MISFIT]) + np.log1p(stray) / 2
+    return float(np.mean(costs[np.isfinite(costs)])) if np.isfinite(costs).any() else np.inf
