@@ -29,7 +29,7 @@ MODES = ("ADI", "ASDI")
 
 def scenes(count: int) -> Iterator[tuple[int, dict[str, Sequence], NDArray]]:
     """Each rotation in turn; ADI has the first of the two channels, with the same planets."""
-    quick = replace(ONE_CORE, mixture=Mixture.of((8,), (2,)), shuffles=0)
+    quick = replace(ONE_CORE, mixture=Mixture.of().strongest(), shuffles=0)
     for index in range(count):
         rng, rotation_deg = np.random.default_rng([7, index]), ROTATIONS_DEG[index % len(ROTATIONS_DEG)]
         both = simulated(rng, wavelengths_nm=DUAL_BAND_NM, rotation_deg=rotation_deg)

@@ -42,7 +42,7 @@ class _Secant:
 
     def __init__(self, slope: NDArray) -> None:
         self.slope, self._excess, self._sigmas = slope, np.zeros((len(slope), 1)), np.zeros(len(slope))
-        self._least_change = np.full(len(slope), 0.5)
+        self._least_change = np.full(len(slope), 0.25)
 
     def step(self, excess: NDArray, sigmas: NDArray, others: NDArray) -> NDArray:
         """`excess` is (sources, parameters), and `sigmas` its size. It teaches nothing if the `others` were larger."""
@@ -62,7 +62,7 @@ def fit(sky: Sky, mixture: Mixture, start: Sources, throughput: NDArray, scatter
     """
     speckles, (offsets, contrasts) = sky.speckles, start
     near, reach_px = sky.near(offsets, _NEAR_FWHM * sky.fwhm_px), _ROAMING_FWHM * sky.fwhm_px
-    curvature = throughput * _CURVATURE_PER_FWHM2 * _STEP_FWHM / sky.fwhm_px
+    curvature = np.full(len(offsets), _CURVATURE_PER_FWHM2 * _STEP_FWHM / sky.fwhm_px)
     secants = [
         _Secant(slope)
         for slope in (throughput, np.maximum(throughput, 1) / len(sky.spectrum) ** 0.5, curvature, curvature)
@@ -74,7 +74,8 @@ def fit(sky: Sky, mixture: Mixture, start: Sources, throughput: NDArray, scatter
         sigmas = np.array([abs(excess).max(axis=1) for excess in excesses]) * root_a / scatter * _SIGMAS_PER_EXCESS
         sigmas[2:, held] = 0
         level = contrasts.mean(axis=1, keepdims=True)
-        excesses[2:] = [excess / level for excess in excesses[2:]]
+        peak = level * secants[0].slope[:, None]  # the source's own b / a, which sets how fast a shift shows
+        excesses[2:] = [excess / peak for excess in excesses[2:]]
         flux, colour, outwards, sideways = (
             secant.step(excess, size, sigmas.max(axis=0))
             for secant, excess, size in zip(secants, excesses, sigmas, strict=True)

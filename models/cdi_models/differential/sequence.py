@@ -43,12 +43,14 @@ class Sequence:
         frames, images = np.array(cube, np.float32, copy=None, ndmin=4), np.array(psf, float, ndmin=3)
         if wavelengths is None and len(frames) > 1:
             raise InputError(f"the cube has {len(frames)} spectral channels, so it needs their wavelengths")
+        star_x_px, star_y_px = star_px or (frames.shape[-1] // 2, frames.shape[-2] // 2)
         return cls(
             np.ascontiguousarray(frames),
             np.ravel(angles_deg).astype(float),
             np.repeat(images, len(frames), axis=0) if len(images) == 1 else images,
             np.ravel(1 if wavelengths is None else wavelengths).astype(float),
-            *(star_px or (frames.shape[-1] // 2, frames.shape[-2] // 2)),
+            star_x_px,
+            star_y_px,
             None if variance is None else np.asarray(variance, np.float32),
         )
 
