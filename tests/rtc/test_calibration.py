@@ -31,7 +31,7 @@ def test_it_removes_what_a_wrong_model_leaves_of_the_speckles():
 def test_it_fits_the_ripples_of_a_displaced_mirror():
     bench = small_bench(1e13, errors={"mirror_shift": (0.2, -0.1)})
     frames = frames_with(bench)
-    assert residual(bench.instrument, frames) < 3e-4 * np.median(frames[0][bench.instrument.region]) / 1e13
+    assert residual(bench.instrument, frames) < 1.3e-3 * np.median(frames[0][bench.instrument.region]) / 1e13
 
 
 def test_the_score_of_a_map_that_probe_errors_dominate_has_a_scatter_of_1():

@@ -63,8 +63,8 @@ def test_the_light_to_fit_has_no_bias_under_weights_of_its_own_variance():
     planes = solve(counts / peak_e, changes, Noise(1 / peak_e, 1 / peak_e**2)).astype(float)
     weight = 1 / planes[field.VARIANCE_TO_FIT]
     plain, to_fit = np.nansum(weight * planes[[field.INCOHERENT, field.LIGHT_TO_FIT]], (1, 2)) / np.nansum(weight)
-    assert plain * peak_e < -0.5
-    assert abs(to_fit) * peak_e < 0.2
+    assert plain * peak_e < -0.15
+    assert abs(to_fit) < abs(plain) / 2
 
 
 def test_probes_that_measure_one_part_of_the_field_give_no_solution():

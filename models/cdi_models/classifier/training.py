@@ -13,12 +13,12 @@ from cdi_models.classifier.outcomes import model_outcomes
 from cdi_models.classifier.scenes import Source, Split
 from cdi_rtc.epicx_features import MAP_NAMES, patch_px
 from cdi_rtc.errors import InputError
-from cdi_rtc.features import RISING
+from cdi_rtc.features import MONOTONE
 from cdi_rtc.model import MAX_FEATURES, Decision, Method, Model
 from cdi_rtc.suitability import Suitability
 
 TREE_OPTIONS: dict[Method, TreeOptions] = {
-    "default": TreeOptions(120, 5, 0.12, feature_share=0.7, min_child_weight=2, monotone=dict.fromkeys(RISING, 1)),
+    "default": TreeOptions(150, 6, 0.12, min_child_weight=2, monotone=MONOTONE),
     "epicx": TreeOptions(bins=32, feature_share=0.12),  # neighbouring pixels of a patch say much the same
 }
 TRAINING_SCENES, VALIDATION_SCENES, TEST_SCENES = 1200, 300, 750
