@@ -48,10 +48,10 @@ def _lay_out(image: NDArray, variance: NDArray, border: int, spread: np.float32,
 class SourceFinder:
     """Works on maps that cover `window`; positions count from the window's corner."""
 
-    def __init__(self, instrument: Instrument, window: Window) -> None:
+    def __init__(self, instrument: Instrument, window: Window, *, always_a_background: bool = False) -> None:
         self.fwhm_px = instrument.fwhm_px
         region = instrument.region[window]
-        self._tables = psf_tables(instrument, region.shape)
+        self._tables = psf_tables(instrument, region.shape)._replace(least_freedom=float(always_a_background))
         border = self._tables.border_px
         self._canvas = np.zeros((4, *np.add(region.shape, 2 * border)), np.float32)
         self._canvas[VARIANCE] = np.inf
@@ -61,7 +61,7 @@ class SourceFinder:
         edged = np.pad(region, 1)
         self.reach: NDArray = np.asarray(np.lib.stride_tricks.sliding_window_view(edged, (3, 3)).any((2, 3)))
         """Where candidates are reported: the search region and one pixel more."""
-        self.filter = MatchedFilter(region, instrument.fwhm_px, 2 * MAX_POINTS, border)
+        self.filter = MatchedFilter(region, instrument.fwhm_px, 2 * MAX_POINTS, border, self._tables.least_freedom)
         self._spread = np.float32(0.7 * 0.5 ** (2 / instrument.fwhm_px) ** 2)  # a neighbour's least share of a peak
         self._faint_peaks = _FAINT_PEAKS + int(region.sum() / instrument.fwhm_px**2 / 100)
         self._table = np.empty((MAX_POINTS + self._faint_peaks + 64, psf_fit.COLUMNS))

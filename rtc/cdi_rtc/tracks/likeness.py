@@ -20,7 +20,8 @@ _DISTORTION = 0.2, 3.0  # allowed as a share of the flux, and in sigmas
 _ARMS = 0.1, 3.5  # likewise
 _MOAT_FWHM = 0.9, 1.9  # around the PSF's first dark ring
 _FIELD_FWHM = 2.5, 4.0  # where the moat's own level is measured
-_RIVAL = 3.0  # a neighbour in the moat within this factor of the flux makes a chain
+_RIVAL = 3.0  # neighbours within this factor of the flux make a chain
+_CHAIN_FWHM = np.array([1.9, 2.7])  # if one is this near, or two are
 _LEAST_HALF = 0.15  # of the light, in the even and in the odd cycles
 _SHAPE_SHOWS = 10.0  # the score from which a disk's tip cannot pass for a point
 _TWIN = 0.4  # of the flux
@@ -89,8 +90,9 @@ class Likeness:
 
     def _has_rival(self, scene: Scene, place: complex, flux: float) -> bool:
         x_px, y_px, fluxes = scene.points[:, [psf_fit.X_PX, psf_fit.Y_PX, psf_fit.FLUX]].T
-        near = abs(x_px + 1j * y_px - place) < _MOAT_FWHM[1] * self._fwhm_px
-        return int(np.count_nonzero(near & (fluxes < _RIVAL * flux) & (flux < _RIVAL * fluxes))) > 1
+        alike = (fluxes < _RIVAL * flux) & (flux < _RIVAL * fluxes)
+        apart_fwhm = np.sort(abs(x_px + 1j * y_px - place)[alike])[1:3] / self._fwhm_px  # the nearest is itself
+        return bool((apart_fwhm < _CHAIN_FWHM[: len(apart_fwhm)]).any())
 
     def _has_arms(self, scene: Scene, place: complex, flux: float, noise_share: float) -> bool:
         """A knot of a disk has arms that cross the dark ring around it, and lift that above the field further out."""

@@ -37,7 +37,8 @@ class Search:
     def __init__(self, grid: Grid, false_tracks: float) -> None:
         self._grid, self._false_tracks = grid, false_tracks
         self._fwhm_px = grid.instrument.fwhm_px
-        self._finder = SourceFinder(grid.instrument, (slice(0, None), slice(0, None)))
+        # In a deep sum, smooth light is the rule: the slightest bias of a cycle, or a disk that no cycle shows.
+        self._finder = SourceFinder(grid.instrument, (slice(0, None), slice(0, None)), always_a_background=True)
         self._likeness = Likeness(grid)
         block = self._block_px = self._finder.filter.block_px
         y, x = np.indices(grid.swept[::block, ::block].shape) * block + (block - 1) / 2
