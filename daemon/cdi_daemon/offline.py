@@ -14,7 +14,7 @@ from cdi_daemon.compiling import compile_ahead
 from cdi_daemon.cycle import begin_cycle
 from cdi_daemon.files.frames import Cycle
 from cdi_daemon.forked import forkable_cores, forked_map
-from cdi_models.cores import one_blas_thread
+from cdi_models.cores import keep_freed_memory, one_blas_thread
 from cdi_rtc.errors import InputError
 from cdi_rtc.estimator import Calibration
 from cdi_rtc.instrument import Instrument
@@ -59,6 +59,7 @@ class Job:
         compile_ahead(self.pipeline)
 
     def results(self) -> Iterator[CycleResult]:
+        keep_freed_memory()
         with one_blas_thread():
             for index, (cycle, calibration) in enumerate(self._calibrated()):
                 yield self._result(index, cycle, calibration)

@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from cdi_models.cores import one_blas_thread, serve_parent, usable_cores
+from cdi_models.cores import keep_freed_memory, one_blas_thread, serve_parent, usable_cores
 from cdi_rtc.errors import InputError
 
 Task = TypeVar("Task")
@@ -56,6 +56,7 @@ def fingerprint(*values: object) -> str:
 
 
 def _run(function: Callable[[Task], Result], task: Task) -> Result:
+    keep_freed_memory()
     with one_blas_thread():
         return {name: np.asarray(value) for name, value in function(task).items()}
 
