@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 LINKS = "--camera ipc://camera --mirror ipc://mirror --command ipc://command"
-ADI_FILE = "{}/simulated_0_0000.fits"
+WAVELENGTHS_NM = range(950, 1340, 10)  # in wavelengths.txt
 
 # The floor of a case is a Python process that imports these and reads the case's file.
 LOOP, SIMULATOR = "numba, astropy.io.fits", "scipy.fft, astropy.io.fits"
@@ -61,16 +61,17 @@ def _python(name: str, options: str = "") -> Case:
     return _on(name, f"""-c "{imports}; detect(fits.getdata('{{0}}'), '{{1}}', {options})" """)
 
 
-def _adi(frames: int) -> dict[str, Case]:
-    cube, made = ADI_FILE.format(f"adi-{frames}"), (f"adi simulate, {frames} frames",)
-    vet = f"vet {cube} --angles {cube} --psf {cube} --at 60,40 --output evidence.csv"
+def _adi(name: str, folder: str, options: str) -> dict[str, Case]:
+    cube, made = f"{folder}/simulated_0_0000.fits", (f"adi simulate, {name}",)
     return {
-        made[0]: Case(f"adi simulate --output adi-{frames} --planets 1 --frames {frames}", SIMULATOR, cube),
-        f"adi, {frames} frames": Case(f"adi {cube} --output found", LOOP, cube, made),
-        f"vet, {frames} frames": Case(vet, LOOP, cube, made),
+        made[0]: Case(f"adi simulate --output {folder} --planets 1 {options}", SIMULATOR, cube),
+        f"adi, {name}": Case(f"adi {cube} --output found", LOOP, cube, made),
+        f"vet, {name}": Case(f"vet {cube} --at 60,40 --output evidence.csv", LOOP, cube, made),
     }
 
 
+_ADI = _adi("64 frames", "adi-64", "--frames 64")
+_VET = _ADI["vet, 64 frames"]
 _MAPS = ("detect --maps, 20 cycles",)
 _EPICX = "train --method epicx --bench small --scenes 120 --trees 40 --output epicx.json"
 
@@ -98,12 +99,16 @@ CASES = {
     "evaluate, 120 scenes of 64 px": Case("evaluate --bench small --scenes 120", TREES),
     "probes": Case("probes fqpm", SIMULATOR),
     "instrument": Case("instrument fqpm --output fqpm.fits", SIMULATOR),
-    **_adi(64),
-    **_adi(640),
+    **_ADI,
+    "vet of the whole field, 64 frames": _VET._replace(line=_VET.line.replace("--at 60,40", "")),
+    **_adi("640 frames", "adi-640", "--frames 640"),
+    **_adi("39 channels x 16 frames", "asdi", "--frames 16 --wavelengths wavelengths.txt"),
     "demo": Case("demo", LOOP),
     "cold sim, 20 cycles": _sim("20 cycles")._replace(cold=True),
     "cold detect, 20 cycles": _detect("20 cycles")._replace(cold=True),
     "cold Python detect, 20 cycles": _python("20 cycles")._replace(cold=True),
+    "cold adi, 64 frames": _ADI["adi, 64 frames"]._replace(cold=True),
+    "cold vet, 64 frames": _VET._replace(cold=True),
     "cold demo": Case("demo", LOOP, cold=True),
 }
 

@@ -125,6 +125,7 @@ def main() -> int:
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(Path(__file__).parents[1])]))
     print(f"{'':44}{'s':>7}{'CPU s':>7}{'MB':>7}{'floor':>7}{'peer':>8}{'ratio':>8}")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(options.folder or folder):
+        Path("wavelengths.txt").write_text("\n".join(map(str, cases.WAVELENGTHS_NM)))
         met = [report(*each, compare=not options.no_peers) for each in costs(names)]
     return not all([*met, not "help".startswith(names) or help_is_quick()])
 
