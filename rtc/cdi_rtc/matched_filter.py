@@ -176,19 +176,16 @@ def _opposite(score: NDArray, places: NDArray, centre_px: tuple[float, float], b
 
 
 @kernel
-def _survey(work: NDArray, inside: NDArray, scatter: float) -> tuple[float, float, float, float]:
+def _survey(work: NDArray, inside: NDArray, scatter: float) -> tuple:
     planes, unit = work.reshape(len(work), -1), np.float32(1 / scatter)
     scores, totals, weights = planes[_SCORE], planes[_TOTAL], planes[_WEIGHT]
     total = mean = high = low = glow = np.float32(0)
-    for i in range(len(inside)):
+    for i in range(len(inside)):  # scores are clipped so that no one source sets a sum
         value = scores[i] * unit * inside[i]
         above, below = min(max(value, np.float32(0)), np.float32(3.5)) ** 2, min(value, np.float32(0)) ** 2
         total, mean = total + inside[i], mean + min(value, np.float32(2.5))
-        high, low, glow = (
-            high + above * above,
-            low + min(below, np.float32(1e3)) ** 4,
-            glow + inside[i] * _smooth(totals[i], weights[i]),
-        )
+        high, low = high + above * above, low + min(below, np.float32(1e3)) ** 4
+        glow += inside[i] * _smooth(totals[i], weights[i])
     return mean / total, (high / total) ** 0.25, (low / total) ** 0.125, glow * unit / total
 
 

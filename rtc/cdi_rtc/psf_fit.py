@@ -130,7 +130,8 @@ def _describe(tables: PsfTables, stamp: NDArray, source: NDArray) -> None:
     source[LEFT_OVER], source[CORE_PIXELS], source[COVERAGE] = left / (pixels if pixels else 1), pixels, seen / power
     source[WIDENING] = wide / np.sqrt(wide_norm + 1e-30)
     source[STRETCH] = np.hypot(plus, cross) / np.sqrt(stretch_norm / 2 + 1e-30)
-    doubt = _DOUBT_PER_MISFIT * np.sqrt(max(np.float64(ring_left - noise), ring_left / 10) / ring) / abs(flux)
+    beyond_noise = np.float64(max(ring_left - noise, ring_left / np.float32(10)))
+    doubt = _DOUBT_PER_MISFIT * np.sqrt(beyond_noise / ring) / abs(flux)
     source[DOUBT] = max(doubt, _LEAST_DOUBT) if doubt < _MOST_DOUBT else _MOST_DOUBT
     source[WINGS] = max(stamp[2, (2 * tables.border_px - 1) ** 2 // 2], 0)
 

@@ -75,8 +75,8 @@ class CycleMean:
             self._noise.of_states(light, frame_count),
             self._noise.of_states(exposures.light, exposures.frame_count),
         )
-        noise = old.photon + new.photon, old.read + new.read
-        return _change(_by_state(exposures.intensity), _by_state(mean), *noise) < _MOST_CHANGE
+        photon, read = np.array([old, new]).sum(0)
+        return _change(_by_state(exposures.intensity), _by_state(mean), photon, read) < _MOST_CHANGE
 
 
 def _by_state(images: NDArray) -> NDArray:
