@@ -49,7 +49,10 @@ def depths(peak_counts: float, drift_time_s: float, seed: int) -> list[float]:
 
     def searched(cube: list[np.ndarray], variance: list[np.ndarray] | None = None) -> float:
         star_px = instrument.star_x_px, instrument.star_y_px
-        curve = search(Sequence.of(cube, angles_deg, instrument.psf, None, star_px, variance)).contrast_curve
+        result = search(Sequence.of(cube, angles_deg, instrument.psf, None, star_px, variance))
+        for snr in result.candidates["snr"]:
+            print(f"a false candidate of S/N {snr:.1f}, {'with' if variance else 'without'} probes, for seed {seed}")
+        curve = result.contrast_curve
         return within(curve["separation_px"] / instrument.sampling_px, curve["contrast"])
 
     return [summed(still), searched(plain), summed(turning), searched(incoherent, variance)]

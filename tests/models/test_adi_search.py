@@ -82,6 +82,13 @@ def test_noisy_pixels_and_samples_count_for_little():
     assert limit(stated) < 0.5 * limit(replace(stated, variance=None))
 
 
+def test_a_bright_source_is_not_hidden_by_its_own_variance():
+    planet = (42.3, 37.6, 3000.0)
+    data = sequence([planet], frames=12)
+    variance = 1 + (data.cube - sequence(frames=12).cube)[0] ** 2
+    assert_found(search(replace(data, variance=variance), ONE).candidates, [planet])
+
+
 def test_a_short_sequence_shows_a_bright_planet_or_is_refused():
     assert_found(search(sequence([(42, 37, 30)], frames=8), ONE).candidates, [(42, 37, 30)])
     with pytest.raises(InputError, match="too few"):

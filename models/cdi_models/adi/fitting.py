@@ -92,8 +92,8 @@ def fit(sky: Sky, mixture: Mixture, start: Sources, throughput: NDArray, scatter
 
 def _excesses(sky: Sky, b: NDArray, a: NDArray, offsets: NDArray) -> tuple[list[NDArray], NDArray]:
     """What is left of b / a at each source: itself, its colour, and its slopes outwards and sideways; and sqrt(a)."""
-    b = sky.total(b, sky.speckles.turns, cross(sky, offsets)[0])
-    a = np.maximum(sky.total(a, sky.speckles.turns, offsets), 1e-30)
+    b, around = (sky.total(each, sky.speckles.turns, cross(sky, offsets)[0]) for each in (b, a))
+    a = np.maximum(around[..., 0], 0.2 * abs(around).max(axis=2) + 1e-30)  # beside a gap, interpolation undershoots
     summed_a = sky.spectrum**2 @ a
     excess = np.tensordot(sky.spectrum, b, 1) / summed_a[:, None]
     colour = (b[..., 0] - a * np.outer(sky.spectrum, excess[:, 0])).T / a.mean(axis=0)[:, None]

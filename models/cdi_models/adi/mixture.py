@@ -17,6 +17,7 @@ class Mixture:
 
     A patch is binned to 8 x 8 features, then multiplied by its scale's 64 x 64 matrix in `projections`, if any.
     `published` takes the shrinkage and the a map from the paper's equations instead of measuring them.
+    With no weights at all, speckles that change are not modelled, which leaves a matched filter.
     """
 
     weights: dict[int, dict[int, float]]
@@ -41,7 +42,9 @@ class Mixture:
 
     def strongest(self) -> Self:
         """Only the Gaussians that count most: a few per cent shallower, for a fraction of the work."""
+        if self.published or not self.weights:
+            return self
         _, scale, fold = max(
             (weight, scale, fold) for scale, row in self.weights.items() for fold, weight in row.items()
         )
-        return self if self.published else replace(self, weights={scale: {fold: 1.0}})
+        return replace(self, weights={scale: {fold: 1.0}})

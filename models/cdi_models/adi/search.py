@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -107,6 +107,27 @@ def search(
 ) -> Result:
     """Find and measure point sources. A `detector` replaces the score map; `report` hears of each stage."""
     settings = settings or SearchSettings()
+    best = _search(replace(sequence, variance=None), settings, detector, report)
+    if sequence.variance is None or detector or settings.mixture.published:
+        return best
+    # Weights gain depth, but a bright source raises its own variance and can vanish. And where probes left no speckles
+    # that change, a model of them only absorbs planets. So each is tried.
+    for mixture in settings.mixture, Mixture({}):
+        result = _search(sequence, replace(settings, mixture=mixture), None, report)
+        if _loses_none(best, result, sequence.fwhm_px) and np.nanmedian(result.contrast_err / best.contrast_err) < 1:
+            best = result
+    return best
+
+
+def _loses_none(before: Result, after: Result, fwhm_px: float) -> bool:
+    sure = before.candidates[before.candidates["snr"] > _MARGINAL_SNR]
+    wanted, found = (table["x_px"] + 1j * table["y_px"] for table in (sure, after.candidates))
+    return bool((abs(wanted[:, None] - found).min(axis=1, initial=np.inf) < fwhm_px).all())
+
+
+def _search(
+    sequence: Sequence, settings: SearchSettings, detector: Detector | None, report: Callable[[str], None]
+) -> Result:
     report("Aligning")
     with opened(sequence, settings) as sky:
         sources, first_snr, last = _find(sky, settings, detector, report)
@@ -161,8 +182,9 @@ def _find(
     least_snr = min(settings.threshold, _FITTED_FROM_SNR, 1.1 * np.sqrt(len(speckles.turns)))
     report("Modelling the speckles")
     last = _look(sky, speckles.residuals, mixture, detector)
+    echoes = np.empty(0, complex)  # peaks whose fit faded; the source that made one may be the next highest
     for _ in range(_MOST_ROUNDS):
-        offsets = _new_peaks(sky, last, sources.offsets, least_snr)
+        offsets = _new_peaks(sky, last, sources.offsets, echoes, least_snr)
         offsets = offsets[: settings.most_sources - len(sources.offsets)]
         if not len(offsets):
             break
@@ -181,6 +203,7 @@ def _find(
                 sky.at(scatter, sources.offsets),
             )
         present = sources.contrasts.mean(axis=1) > 0
+        echoes = np.append(echoes, offsets[~present[-len(offsets) :]])
         sources, first_snr = sources.only(present), first_snr[present]
         last = _look(
             sky, speckles.with_sources(speckles.residuals, sources.offsets, -sources.contrasts), mixture, detector
@@ -196,11 +219,11 @@ def _around(sky: Sky, offsets: NDArray, settings: SearchSettings) -> AbstractCon
     return _opened(sequence.cropped(size_px), sky.spectrum, settings.threads)
 
 
-def _new_peaks(sky: Sky, last: _Pass, known: NDArray, least_snr: float) -> NDArray:
+def _new_peaks(sky: Sky, last: _Pass, known: NDArray, echoes: NDArray, least_snr: float) -> NDArray:
     """Peaks clear of the known sources. Those near a higher one, or much fainter, may be echoes and wait their turn."""
     at = peaks(np.where(last.scores.b > 0, last.snr, np.nan), sky.fwhm_px, least_snr)
     offsets, heights = sky.offsets[at], last.snr[at]
-    clear = abs(offsets[:, None] - known).min(axis=1, initial=np.inf) > sky.fwhm_px
+    clear = (abs(offsets[:, None] - known).min(axis=1, initial=np.inf) > sky.fwhm_px) & ~np.isin(offsets, echoes)
     offsets, heights = offsets[clear], heights[clear]
     beside_a_higher = np.tril(abs(offsets[:, None] - offsets) < _ECHO_FWHM * sky.fwhm_px, -1).any(axis=1)
     highest = heights.max(initial=0)

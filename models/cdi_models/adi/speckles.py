@@ -90,8 +90,11 @@ class Speckles:
         """
         everywhere, near = near is None, self.ever_seen if near is None else near
         if not mixture.published:
-            noise, shared, local, images = self.prewhitened(residuals)
-            whitened = shared(local(self._whitened(images, mixture, near)))
+            noise = self.stationary_noise(residuals)
+            whitened = noise.whitened.reshape(residuals.shape)
+            if mixture.weights:
+                shared, local, images = self.prewhitened(noise)
+                whitened = shared(local(self._whitened(images, mixture, near)))
             b = self._matched(noise.transposed(self.by_channel(whitened)))
             a = np.einsum("ctyx,ctyx->cyx", b, b) / self.sequence.frames
             return b, a * self.slow_noise.excess(b, a) if everywhere else a
@@ -105,13 +108,15 @@ class Speckles:
         b = self._matched(self.by_channel(self._whitened(residuals, mixture, near)))
         return b, np.array(information) * self.gains[:, 0] ** 2
 
-    def prewhitened(self, residuals: NDArray) -> tuple[StationaryNoise, SharedModes, LocalSpectra, NDArray]:
-        """The three models of the noise that come before the patches, and what they leave of the residuals."""
-        noise = StationaryNoise(self.by_channel(residuals), self.ever_seen, self._fwhm_px, self._threads)
+    def stationary_noise(self, residuals: NDArray) -> StationaryNoise:
+        return StationaryNoise(self.by_channel(residuals), self.ever_seen, self._fwhm_px, self._threads)
+
+    def prewhitened(self, noise: StationaryNoise) -> tuple[SharedModes, LocalSpectra, NDArray]:
+        """The two models between the stationary noise and the patches, and the images that they leave."""
         shared = SharedModes(noise.whitened)
-        images = shared(noise.whitened).reshape(residuals.shape)
+        images = shared(noise.whitened).reshape(-1, *self.shape)
         local = LocalSpectra(images, self._windows, self.map)
-        return noise, shared, local, local(images) * self.ever_seen
+        return shared, local, local(images) * self.ever_seen
 
     def ridge(self, scale_px: int) -> Ridge:
         return partial(structure_ridge, self._fwhm_px / self.tilings[scale_px].bin_px)

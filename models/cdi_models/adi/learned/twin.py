@@ -59,7 +59,8 @@ def scores(member: Member, sky: Sky, residuals: NDArray) -> tuple[Tensor, Tensor
 
 def respond(member: Member, speckles: Speckles, residuals: NDArray) -> Tensor:
     """b, as (channels, frames, y, x)."""
-    noise, shared, local, images = speckles.prewhitened(residuals)
+    noise = speckles.stationary_noise(residuals)
+    shared, local, images = speckles.prewhitened(noise)
     solved = [
         _solve(speckles, images, scale, projection, weights)
         for scale, projection, weights in zip(SCALES_PX, member.projections, member.weights(), strict=True)
