@@ -31,6 +31,7 @@ from cdi_sim.variety import random_description
 
 SEED = 4100
 RATE = 0.01
+DEPTH_SCENES = 400  # of three planets, which give a depth to about 3%
 KINDS = ("perfect", "fqpm", "vortex", "hlc")
 
 
@@ -139,7 +140,7 @@ def half_found(contrast: NDArray, found: NDArray) -> float:
 def _depth(description: Description) -> Result:
     bench = Bench(description)
     limit, pipeline, fates, false_odds = photon_limit(bench), shipped(bench), [], []
-    for number in range(100):
+    for number in range(DEPTH_SCENES):
         scene = make_scene(bench, SEED, number, planet_count=3, contrast_range=(limit / 2, 4 * limit))
         rows = pipeline.process(scene.frames, independent=True)
         near = distances_fwhm(rows, scene.planets, bench.instrument.fwhm_px) <= MATCH_FWHM
@@ -147,7 +148,7 @@ def _depth(description: Description) -> Result:
         fates += zip(scene.planets["contrast"], called, odds, strict=True)
         false_odds += list(rows["p_planet"][~near.any(0)])
     contrast, called, odds = np.array(fates).T
-    afterwards = odds > np.sort(false_odds)[-2]  # one false planet in the 100 scenes
+    afterwards = odds > np.sort(false_odds)[-1 - round(RATE * DEPTH_SCENES)]
     return {"depths": np.array([limit, half_found(contrast, called), half_found(contrast, afterwards)])}
 
 
