@@ -24,13 +24,15 @@ _ROUGH_SHARE = 0.5  # of a map's variance, from errors in the probes
 _IN_ROUGH_MAP = 8.0  # a score; with their neighbours subtracted, lesser blemishes would look like lone points
 _LEAST_OVER_WINGS = -0.4  # log; `WINGS` is several times what a brighter source's rings are seen to leave
 _LEAST_COVERAGE = 0.5
-_BY_CHANCE = 1.0  # sigmas
+# Probe errors repeat in every cycle, and a bench's own are not the simulator's. So the threshold's log-odds rise with
+# their share of a candidate's variance, and fall a little where noise alone is to be feared.
+_CAUTION, _USUAL_SHARE = 2.0, 0.35
 _SCALE_ERROR = 0.005  # of a contrast: no PSF is known better
 _SURELY_INCOHERENT = 10.0  # a score at which light is no speckle, even if it is no point either
 _RANGE_MARGIN = 0.25  # of the span that a feature had in training
 _SCENE_FEATURES = ("map_scatter", "error_scale", "shape_misfit", "spare_misfit")
-_SCORE, _LOCAL_SCORE, _CONDITIONING, _OVER_WINGS = map(
-    features.NAMES.index, ("score", "local_score", "conditioning", "over_wings")
+_SCORE, _LOCAL_SCORE, _CONDITIONING, _OVER_WINGS, _MODEL_SHARE = map(
+    features.NAMES.index, ("score", "local_score", "conditioning", "over_wings", "model_share")
 )
 _PLANET, _SPECKLE, _UNDETERMINED = int(Label.planet), int(Label.speckle), int(Label.undetermined)
 
@@ -82,16 +84,15 @@ def _report(
         row.x_err_px = min(spread * source[psf_fit.X_ERROR_PX], 1e3)
         row.y_err_px = min(spread * source[psf_fit.Y_ERROR_PX], 1e3)
         row.contrast, row.p_planet = source[psf_fit.FLUX], 1 / (1 + np.exp(-slope * margins[index] - intercept))
-        misshapen = max(
-            source[psf_fit.WIDENING] ** 2 - (_BY_CHANCE * spread) ** 2, 0
-        )  # a wider PSF fits as a brighter one
+        misshapen = max(source[psf_fit.WIDENING] ** 2 - spread**2, 0)  # a wider PSF fits as a brighter one
         fitted_err = np.sqrt(spread**2 + misshapen) * source[psf_fit.FLUX_ERROR]
         row.contrast_err = np.hypot(fitted_err, _SCALE_ERROR * row.contrast)
         row.snr = row.contrast / row.contrast_err
         unknown = seen[_CONDITIONING] < field.BLIND or source[psf_fit.COVERAGE] < _LEAST_COVERAGE
         for feature in range(len(seen)):
             unknown |= seen[feature] < bounds[0, feature] or seen[feature] > bounds[1, feature]
-        likely = row.p_planet > threshold and seen[_OVER_WINGS] > _LEAST_OVER_WINGS
+        odds = threshold * np.exp(_CAUTION * (seen[_MODEL_SHARE] - _USUAL_SHARE))
+        likely = row.p_planet > odds / (odds + 1 - threshold) and seen[_OVER_WINGS] > _LEAST_OVER_WINGS
         for ghost in ghosts:
             unknown |= likely and np.hypot(row.x_px - ghost[0], row.y_px - ghost[1]) <= ghost[2]
         unknown |= not likely and (seen[_LOCAL_SCORE] > _SURELY_INCOHERENT or row.p_planet > 0.5)

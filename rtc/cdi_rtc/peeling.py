@@ -109,7 +109,7 @@ def subtract_points(
         excess = (source[LEFT_OVER] - 1.5 * min(scatter**2, 1 + scatter**2 / 4)) * source[CORE_PIXELS]
         remains = score > 0.8 * significant * scatter and source[FLUX] > peaks[peak, 3] / 3
         if remains and excess < _MOST_LEFT_OVER * score**2 and _is_new(sources, count, tables.fwhm_px):
-            _subtract(canvas, tables, source, score / scatter)
+            _subtract(canvas, tables, source, max(score, peaks[peak, 2]) / scatter)  # a fit's score levels off
             count += 1
     return count
 

@@ -39,6 +39,13 @@ def test_a_bright_point_is_one_source_at_its_place(x, y, log_flux):
     ]
 
 
+def test_a_bright_points_rings_are_subtracted_as_far_as_they_show():
+    finder, ring = SourceFinder(INSTRUMENT, WHOLE), np.s_[20:40, 15:25]
+    finder.find(image := image_of((52.3, 30.7, 1e6)), UNIT_VARIANCE)
+    assert image[ring].mean() > 3
+    assert abs(finder.residual[ring].mean()) < 0.3
+
+
 def test_errors_are_the_scatter_of_repeated_fits():
     finder, truth = SourceFinder(INSTRUMENT, WHOLE), (45.3, 20.7, 8)
     fits = np.array([finder.find(image_of(truth, seed=seed), UNIT_VARIANCE)[0].copy() for seed in range(300)])
