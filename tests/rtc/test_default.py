@@ -28,9 +28,13 @@ def assert_found(rows, instrument, *sources):
 
 
 def test_a_planet_far_below_the_speckles_is_found_and_bright_speckles_are_called_speckles():
-    frames, source = frames_with(BENCH, (5.2, -3.3, 2e-6)), (5.2, -3.3, 2e-6)
-    rows = detect(frames)
-    assert_found(rows, INSTRUMENT, source)
+    source = (5.2, -3.3, 2e-6)
+    found = np.concatenate([called_planets(detect(frames_with(BENCH, source, seed=seed))) for seed in range(12)])
+    assert len(found) == 12
+    assert found["contrast"].mean() == pytest.approx(source[2], rel=0.05)  # one scene's error is 7%
+    for axis in ("x_px", "y_px"):
+        np.testing.assert_allclose(found[axis], planets_at(INSTRUMENT, source)[axis][0], atol=0.25)
+    rows = detect(frames := frames_with(BENCH, source))
     speckles = rows[rows["label"] == Label.speckle]
     raw = frames[0, np.rint(speckles["y_px"]).astype(int), np.rint(speckles["x_px"]).astype(int)] / 3e9
     assert raw.max() > 100 * source[2]
